@@ -1,0 +1,1 @@
+//! The AWS services behind Data Pump's traits.

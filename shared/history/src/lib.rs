@@ -1,0 +1,1 @@
+//! What history must become: changed rows, overrides, restore and erase.

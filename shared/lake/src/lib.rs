@@ -1,0 +1,1 @@
+//! Manifests, leases and publishing over an object store.

@@ -1,0 +1,137 @@
+//! The configuration file. Doc comments here are also the descriptions in its JSON Schema.
+
+mod parse;
+mod table;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatchPattern;
+
+pub use parse::MAX_CONFIG_BYTES;
+pub use table::{Lines, PartitionBy, TableConfig, View};
+
+use crate::{Span, TableId};
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// `s3://bucket/prefix`, or a folder relative to this file.
+    pub lake: String,
+    /// With this section, Glue tables and Athena views are kept up.
+    pub athena: Option<AthenaConfig>,
+    /// The PostgreSQL servers to copy, by the name that they get in the lake.
+    pub clusters: BTreeMap<String, ClusterConfig>,
+    /// Only for tables that need more than a plain copy.
+    #[serde(default, rename = "table")]
+    pub tables: Vec<TableConfig>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct AthenaConfig {
+    /// The workgroup that runs the statements that create views.
+    pub workgroup: String,
+    /// Where Athena puts query results. Default: the workgroup's, else under `_datapump/`.
+    pub output: Option<String>,
+    /// How long a query may go on reading files that were replaced.
+    #[schemars(with = "String")]
+    pub reader_grace: Span,
+}
+
+impl Default for AthenaConfig {
+    fn default() -> Self {
+        Self { workgroup: "primary".to_owned(), output: None, reader_grace: Span(Duration::from_mins(10)) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ClusterConfig {
+    /// A libpq URL or `key=value` string.
+    // It may hold a password, so a run's copy of the settings leaves it out.
+    #[serde(skip_serializing)]
+    #[schemars(with = "Option<String>")]
+    pub postgres: Option<Sensitive>,
+    /// A Secrets Manager secret with the user and password, and the host and port if it has them.
+    pub secret: Option<String>,
+    /// Log in with an IAM token instead of a password.
+    pub iam_auth: bool,
+    /// Read the RDS snapshot exports under this `s3://` prefix or folder instead of the database.
+    pub exports: Option<String>,
+    /// Start an export of each automated snapshot of this RDS instance or cluster.
+    pub snapshots_of: Option<String>,
+    /// Default: the database in `postgres`, else all of them.
+    pub databases: Vec<String>,
+    /// Lake names to copy, with `*` for any text. Default: all.
+    pub include: Vec<String>,
+    /// Lake names not to copy, with `*` for any text.
+    pub exclude: Vec<String>,
+    /// The zone in which expressions read a timestamptz.
+    #[schemars(with = "String")]
+    pub time_zone: Tz,
+    /// The most connections that a run opens to this cluster.
+    pub max_connections: usize,
+}
+
+impl Default for ClusterConfig {
+    fn default() -> Self {
+        Self {
+            postgres: None,
+            secret: None,
+            iam_auth: false,
+            exports: None,
+            snapshots_of: None,
+            databases: Vec::new(),
+            include: Vec::new(),
+            exclude: Vec::new(),
+            time_zone: Tz::UTC,
+            max_connections: 8,
+        }
+    }
+}
+
+impl ClusterConfig {
+    pub fn includes(&self, table: &TableId) -> bool {
+        (self.include.is_empty() || matches_any(&self.include, table)) && !matches_any(&self.exclude, table)
+    }
+
+    pub fn has_connection(&self) -> bool {
+        self.postgres.is_some() || self.secret.is_some()
+    }
+}
+
+/// Whether a table's lake name fits one of these patterns, where `*` stands for any text.
+pub fn matches_any(patterns: &[String], table: &TableId) -> bool {
+    // People also write the schema that the lake name leaves out, and an `exclude` must not miss.
+    let spelled_out = format!("{}.{}.{}", table.database, table.schema, table.name);
+    patterns.iter().any(|text| {
+        let pattern = WildMatchPattern::<'*', '\0'>::new(text);
+        pattern.matches(&table.lake_name())
+            || (text.matches('.').count() >= 2 && pattern.matches(&spelled_out))
+    })
+}
+
+/// Text that may hold a password. It cannot be printed or serialised by accident.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+pub struct Sensitive(String);
+
+impl Sensitive {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Sensitive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}

@@ -1,0 +1,181 @@
+//! From the text of the configuration file to checked settings.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{ClusterConfig, Config, Sensitive, TableConfig};
+use crate::names::{check_label, did_you_mean};
+use crate::{ByteSize, Error, Result, TableId};
+
+pub const MAX_CONFIG_BYTES: usize = 4 << 20;
+
+impl Config {
+    /// The configuration of `run --from URL --to LAKE`: every table, as it is.
+    pub fn plain(cluster: &str, postgres: &str, lake: &str) -> Result<Self> {
+        let settings = ClusterConfig { postgres: Some(Sensitive::new(postgres)), ..ClusterConfig::default() };
+        let clusters = BTreeMap::from([(cluster.to_owned(), settings)]);
+        let config = Self { lake: lake.to_owned(), athena: None, clusters, tables: Vec::new() };
+        config.validate()?;
+        Ok(config)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        if text.len() > MAX_CONFIG_BYTES {
+            let limit = ByteSize(MAX_CONFIG_BYTES as u64);
+            return Err(Error::usage(format!(
+                "a configuration may be at most {limit}. Is this the right file?"
+            )));
+        }
+        let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let line_at = |offset: usize| breaks.partition_point(|end| *end < offset) + 1;
+        // The parser's own rendering quotes the line, which may hold a password.
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            let line = line_at(error.span().map_or(0, |span| span.start));
+            Error::usage(explain(error.message())).within(format!("line {line}"))
+        })?;
+
+        let document = toml_edit::Document::parse(text).map_err(|error| Error::usage(error.message()))?;
+        let sections = document.get("table").and_then(|item| item.as_array_of_tables());
+        for (table, section) in config.tables.iter_mut().zip(sections.into_iter().flatten()) {
+            let starts = section.iter().filter_map(|(key, item)| Some((key, item.span()?.start)));
+            table.lines = starts.map(|(key, start)| (key.to_owned(), line_at(start))).collect();
+        }
+        config.validate()?;
+        Ok(config)
+    }
+
+    /// The table's `[[table]]`, or the settings of a plain copy.
+    pub fn table(&self, id: &TableId) -> TableConfig {
+        self.tables.iter().find(|table| table.id() == *id).cloned().unwrap_or_else(|| TableConfig::plain(id))
+    }
+
+    pub fn cluster(&self, name: &str) -> Result<&ClusterConfig> {
+        self.clusters.get(name).ok_or_else(|| {
+            Error::usage(format!("there is no cluster {name:?}.{}", did_you_mean(name, self.clusters.keys())))
+        })
+    }
+
+    fn validate(&self) -> Result<()> {
+        if self.lake.trim().is_empty() {
+            return Err(Error::usage("lake is empty. Give a folder or s3://bucket/prefix"));
+        }
+        if self.athena.is_some() && !self.lake.starts_with("s3://") {
+            return Err(Error::usage("Athena reads only S3. Make lake an s3:// address, or remove [athena]"));
+        }
+        if self.clusters.is_empty() {
+            return Err(Error::usage(
+                "there is no cluster. Add [clusters.NAME] with postgres = \"postgresql://…\"",
+            ));
+        }
+        for (name, cluster) in &self.clusters {
+            validate_cluster(name, cluster).map_err(|error| error.within(format!("[clusters.{name}]")))?;
+        }
+        let mut seen = HashMap::new();
+        for table in &self.tables {
+            let id = table.id();
+            self.cluster(&table.cluster).map_err(|error| error.within(table.place("cluster")))?;
+            table.validate().map_err(|error| error.within(&id))?;
+            if let Some(first) = seen.insert(id.clone(), table) {
+                let why = format!("{id} is already set up at {}. Merge the two", first.place("name"));
+                return Err(Error::usage(why).within(table.place("name")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn validate_cluster(name: &str, cluster: &ClusterConfig) -> Result<()> {
+    check_label("a cluster's name", name)?;
+    Err(Error::usage(if name.eq_ignore_ascii_case("overrides") {
+        "longterm/overrides/ is taken. Give the cluster another name"
+    } else if !cluster.has_connection() && cluster.exports.is_none() {
+        "there is nothing to read. Set postgres, secret or exports"
+    } else if cluster.snapshots_of.is_some() && cluster.exports.is_none() {
+        "snapshots_of needs exports, the place to export to"
+    } else if cluster.max_connections < 2 {
+        "max_connections must be at least 2: one holds the snapshot and one reads"
+    } else {
+        return Ok(());
+    }))
+}
+
+/// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a suggestion.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2).filter(|name| !name.starts_with('$'));
+    if message.starts_with("unknown field")
+        && let Some(wrong) = quoted.next()
+    {
+        let known: Vec<&str> = quoted.collect();
+        let suggestion = did_you_mean(wrong, &known);
+        return format!(
+            "there is no setting {wrong:?} here.{suggestion} This section takes: {}",
+            known.join(", ")
+        );
+    }
+    // A misplaced connection string would be quoted whole.
+    match message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, expected)) => format!("this is a string where {expected} is expected"),
+        None => message.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEAD: &str = "lake = 'lake'\n[clusters.prod]\npostgres = 'postgresql://pump:hunter2@db/vendas'\n";
+    const TABLE: &str = "[[table]]\ncluster = 'prod'\ndatabase = 'vendas'\nname = 'pagamentos'\n";
+
+    fn refusal(tail: &str) -> String {
+        Config::parse(&format!("{HEAD}{tail}")).unwrap_err().message
+    }
+
+    #[test]
+    fn an_unknown_setting_gets_its_line_and_the_nearest_name() {
+        let message = refusal(&format!("{TABLE}keep_histroy = true\n"));
+        assert!(
+            message.starts_with("line 8:") && message.contains("Did you mean \"keep_history\"?"),
+            "{message}"
+        );
+    }
+
+    #[test]
+    fn settings_that_cannot_work_are_refused_by_line() {
+        for (tail, expected) in [
+            ("update_changed_rows = true", "update_changed_rows (line 8"),
+            ("partition_by = [{ name = '_x', expr = 'a' }]", "cannot name a partition"),
+            ("types = { a = 'decimal(50,2)' }", "not a lake type"),
+            (TABLE, "already set up at name (line 7"),
+        ] {
+            let message = refusal(&format!("{TABLE}{tail}\n"));
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn no_password_is_printed_or_stored() {
+        let config = Config::parse(HEAD).unwrap();
+        let broken = Config::parse(&HEAD.replace("vendas'", "vendas")).unwrap_err();
+        let misplaced =
+            Config::parse("lake = 'x'\n[clusters]\nprod = 'postgresql://a:hunter2@b'").unwrap_err();
+        let stored = serde_json::to_string(&config.clusters).unwrap();
+        assert!(!format!("{config:?} {broken} {misplaced} {stored}").contains("hunter2"));
+    }
+
+    #[test]
+    fn moving_a_table_in_the_file_does_not_change_its_settings() {
+        let digest =
+            |gap| Config::parse(&format!("{HEAD}{gap}{TABLE}")).unwrap().tables[0].digest(chrono_tz::UTC);
+        assert_eq!(digest(""), digest("\n\n"));
+    }
+
+    #[test]
+    fn patterns_match_lake_names_with_or_without_public() {
+        let table = TableId::new("prod", "vendas", "public", "tmp_1");
+        for (pattern, excluded) in
+            [("vendas.tmp_*", true), ("vendas.public.tmp_1", true), ("vendas.p*", false)]
+        {
+            let cluster = ClusterConfig { exclude: vec![pattern.to_owned()], ..ClusterConfig::default() };
+            assert_eq!(cluster.includes(&table), !excluded, "{pattern}");
+        }
+    }
+}

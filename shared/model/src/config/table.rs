@@ -1,0 +1,178 @@
+//! The settings of one `[[table]]`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::safe_column_name;
+use crate::{ColumnType, Error, Result, TableId};
+
+const MAX_PARTITION_COLUMNS: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TableConfig {
+    /// The name of one of the `[clusters]`.
+    pub cluster: String,
+    pub database: String,
+    #[serde(default = "public")]
+    pub schema: String,
+    pub name: String,
+    /// The directories, coarse to fine.
+    #[serde(default)]
+    pub partition_by: Vec<PartitionBy>,
+    /// Columns to sort each partition by, each with an optional `DESC` and `NULLS FIRST` or `NULLS LAST`.
+    #[serde(default)]
+    pub sort_by: Vec<String>,
+    /// Point the view at the partitioned table and drop the copy under `direct/`.
+    #[serde(default)]
+    pub replace_direct_copy: bool,
+    /// Keep rows that leave the database, under `longterm/`.
+    #[serde(default)]
+    pub keep_history: bool,
+    /// Also replace an archived row whose key comes back in another partition.
+    #[serde(default)]
+    pub update_changed_rows: bool,
+    /// The columns that identify a row. Default: the primary key.
+    #[serde(default)]
+    pub key: Vec<String>,
+    /// Which rows `update_changed_rows` applies to. Default: every row.
+    pub changed_when: Option<String>,
+    /// Rows never change, so a row is known by its values and not by a key.
+    #[serde(default)]
+    pub append_only: bool,
+    /// When false, rows deleted from a partition that the database still has go to the overrides.
+    #[serde(default = "yes")]
+    pub keep_deleted_rows: bool,
+    /// By column: an expression that converts history's values after a change of type.
+    #[serde(default)]
+    pub migrate: BTreeMap<String, String>,
+    #[serde(default)]
+    pub view: View,
+    /// Columns that are never read and never written.
+    #[serde(default)]
+    pub exclude_columns: Vec<String>,
+    /// By column: the type to hold it as, such as `decimal(18,4)` or `string`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub types: BTreeMap<String, ColumnType>,
+    #[serde(default, rename = "$lines", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
+    pub lines: Lines,
+}
+
+/// The line of each setting in the file, for messages.
+pub type Lines = BTreeMap<String, usize>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionBy {
+    /// The partition column's name in paths and in Athena.
+    pub name: String,
+    /// SQL over the row that gives an integer, string, boolean or date.
+    pub expr: String,
+}
+
+/// What the table's view shows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    /// The database's present.
+    #[default]
+    Catalog,
+    /// The present and all that left it.
+    Longterm,
+}
+
+fn public() -> String {
+    "public".to_owned()
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl TableConfig {
+    /// The settings of a table that has no `[[table]]`.
+    pub fn plain(table: &TableId) -> Self {
+        Self {
+            cluster: table.cluster.clone(),
+            database: table.database.clone(),
+            schema: table.schema.clone(),
+            name: table.name.clone(),
+            partition_by: Vec::new(),
+            sort_by: Vec::new(),
+            replace_direct_copy: false,
+            keep_history: false,
+            update_changed_rows: false,
+            key: Vec::new(),
+            changed_when: None,
+            append_only: false,
+            keep_deleted_rows: true,
+            migrate: BTreeMap::new(),
+            view: View::default(),
+            exclude_columns: Vec::new(),
+            types: BTreeMap::new(),
+            lines: Lines::new(),
+        }
+    }
+
+    pub fn id(&self) -> TableId {
+        TableId::new(&self.cluster, &self.database, &self.schema, &self.name)
+    }
+
+    pub fn has_direct_copy(&self) -> bool {
+        !self.partition_by.is_empty() && !self.replace_direct_copy
+    }
+
+    /// `key (line 12 of the configuration)`: the place that an error is about.
+    pub fn place(&self, setting: &str) -> String {
+        match self.lines.get(setting) {
+            Some(line) => format!("{setting} (line {line} of the configuration)"),
+            None => setting.to_owned(),
+        }
+    }
+
+    /// A digest of the settings, wherever they stand in the file.
+    pub fn digest(&self, time_zone: chrono_tz::Tz) -> Result<String> {
+        crate::digest(&(Self { lines: Lines::new(), ..self.clone() }, time_zone))
+    }
+
+    /// Checks what can be checked without the database.
+    pub fn validate(&self) -> Result<()> {
+        let refuse = |setting, why: &str| Err(Error::usage(why).within(self.place(setting)));
+        if self.update_changed_rows && !self.keep_history {
+            return refuse("update_changed_rows", "it changes history, so set keep_history = true too");
+        }
+        if self.update_changed_rows && self.append_only {
+            return refuse("append_only", "it says that rows never change. Remove it or update_changed_rows");
+        }
+        if self.partition_by.len() > MAX_PARTITION_COLUMNS {
+            return refuse("partition_by", &format!("at most {MAX_PARTITION_COLUMNS} levels are allowed"));
+        }
+        for (index, PartitionBy { name, .. }) in self.partition_by.iter().enumerate() {
+            // Athena skips directories that start with `_`.
+            if !name.starts_with(char::is_alphabetic) || *name != safe_column_name(name) || name.len() > 100 {
+                let why = format!(
+                    "{name:?} cannot name a partition. Use letters, digits and _, starting with a letter"
+                );
+                return refuse("partition_by", &why);
+            }
+            if self
+                .partition_by
+                .iter()
+                .take(index)
+                .any(|other| other.name.to_lowercase() == name.to_lowercase())
+            {
+                return refuse("partition_by", &format!("two partitions are called {name:?}. Rename one"));
+            }
+        }
+        match self.key.iter().find(|column| self.exclude_columns.contains(column)) {
+            Some(column) => {
+                refuse("key", &format!("{column:?} is also in exclude_columns. Remove it from one"))
+            }
+            None => Ok(()),
+        }
+    }
+}

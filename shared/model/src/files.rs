@@ -1,0 +1,164 @@
+//! What the lake records of each Parquet file.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ColumnId, IdSet, Partition};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Area {
+    Catalog,
+    Direct,
+    Longterm,
+    /// The row versions that this export or restore took out of `longterm/`.
+    Overrides(String),
+    /// The versions that it put in their place. A restore recognises them by value.
+    Replacements(String),
+}
+
+impl Area {
+    /// Whether the source could not give this area back.
+    pub fn is_history(&self) -> bool {
+        !matches!(self, Self::Catalog | Self::Direct)
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Catalog => "catalog",
+            Self::Direct => "direct",
+            Self::Longterm => "longterm",
+            Self::Overrides(_) => "overrides",
+            Self::Replacements(_) => "replacements",
+        }
+    }
+}
+
+/// The bytes of a Parquet file. Copies in other areas share all of this but the path.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Written {
+    /// Unique to these bytes.
+    pub id: String,
+    /// Where the bytes were when the manifest was committed, from the lake's root.
+    pub path: String,
+    pub columns: IdSet,
+    pub rows: u64,
+    pub bytes: u64,
+    /// Its size as Arrow batches, which is what memory is planned by.
+    pub decoded_bytes: u64,
+    /// XXH3-128 of the whole file, in hexadecimal.
+    pub checksum: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_range: Option<KeyRange>,
+}
+
+/// Bounds on the first key column of a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyRange {
+    pub column: ColumnId,
+    pub min: KeyValue,
+    pub max: KeyValue,
+}
+
+/// An integer, date or timestamp as its number; a string in byte order.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum KeyValue {
+    Int(i64),
+    Text(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataFile {
+    pub area: Area,
+    pub partition: Partition,
+    /// The published file name, given at the commit that brings the file into its area.
+    pub name: Option<String>,
+    pub data: Written,
+    /// In `catalog/`: the source rows in it. Files that share a slice only make sense summed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
+    /// In `catalog/`: the source slices that its rows may come from.
+    #[serde(default, skip_serializing_if = "IdSet::is_empty")]
+    pub slices: IdSet,
+    /// In `direct/` and `longterm/`: the id of the `catalog/` file with the same rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirrors: Option<String>,
+    /// In `longterm/`: its rows have left the database.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub archived: bool,
+}
+
+impl DataFile {
+    /// A file that no manifest lists yet.
+    pub fn staged(area: Area, partition: Partition, data: Written) -> Self {
+        let slices = IdSet::default();
+        Self { area, partition, name: None, data, fingerprint: None, slices, mirrors: None, archived: false }
+    }
+}
+
+/// All that a worker needs to read a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRef {
+    /// `data.path` is where to read it now.
+    pub data: Written,
+    /// The values of the columns that its directory holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path_values: Vec<(ColumnId, Option<String>)>,
+}
+
+impl FileRef {
+    /// The columns that its rows have, in the file or in the path.
+    pub fn columns(&self) -> IdSet {
+        self.data.columns.iter().chain(self.path_values.iter().map(|(id, _)| u64::from(*id))).collect()
+    }
+}
+
+impl From<Written> for FileRef {
+    fn from(data: Written) -> Self {
+        Self { data, path_values: Vec::new() }
+    }
+}
+
+/// A count and a sum of row hashes, so the order of rows and how they were split do not matter.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub rows: u64,
+    #[serde(with = "hex")]
+    pub sum: u128,
+}
+
+impl Fingerprint {
+    pub fn add_row(&mut self, hash: u128) {
+        *self += Self { rows: 1, sum: hash };
+    }
+}
+
+impl AddAssign for Fingerprint {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.sum = self.sum.wrapping_add(other.sum);
+    }
+}
+
+impl std::iter::Sum for Fingerprint {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut total = Self::default();
+        parts.for_each(|part| total += part);
+        total
+    }
+}
+
+/// Other JSON readers would round a 128-bit number.
+mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &u128, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{value:x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u128, D::Error> {
+        u128::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(D::Error::custom)
+    }
+}

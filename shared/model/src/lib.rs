@@ -1,0 +1,40 @@
+//! The words that every other crate speaks: configuration, names, schemas, manifests and reports.
+//! Nothing here does I/O.
+
+pub mod config;
+mod error;
+mod files;
+mod id_set;
+mod manifest;
+pub mod names;
+mod partition;
+mod report;
+mod schema;
+mod size;
+mod slices;
+mod types;
+
+pub use error::{Error, Kind, Result};
+pub use files::{Area, DataFile, FileRef, Fingerprint, KeyRange, KeyValue, Written};
+pub use id_set::IdSet;
+pub use manifest::{Contents, Export, FORMAT, History, Manifest, Totals};
+pub use names::TableId;
+pub use partition::{Layout, MAX_PARTITIONS, NULL_PARTITION, Partition, PartitionColumn};
+pub use report::{Report, Skipped, Status, TableReport};
+pub use schema::{Column, ColumnId, ColumnOrigin, Shape, SortKey, arrow_schema};
+pub use size::{ByteSize, Span};
+pub use slices::{Horizon, SegmentRecord, SliceId, SliceRecord};
+pub use types::ColumnType;
+
+pub type Timestamp = chrono::DateTime<chrono::Utc>;
+
+/// A name that is never given out twice.
+pub fn unique_token() -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{:016x}", high ^ low)
+}
+
+/// A short, stable digest of a value, for telling whether settings changed.
+pub fn digest(value: &impl serde::Serialize) -> Result<String> {
+    Ok(format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&serde_json::to_vec(value)?)))
+}

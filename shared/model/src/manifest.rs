@@ -1,0 +1,159 @@
+//! The manifest: the truth about one table. Folders and Glue follow it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::View;
+use crate::{Area, ColumnId, DataFile, FileRef, Horizon, SegmentRecord, Shape, TableId, Timestamp};
+
+/// The newest lake format that this program reads, and the one that it writes.
+pub const FORMAT: u32 = 1;
+
+/// The small root that commits all of a table's areas at once. It holds no value from a row.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub version: u64,
+    /// Chosen at the first commit. File names are signed with it.
+    pub chain: String,
+    /// The run that committed it.
+    pub run: String,
+    pub committed_at: Timestamp,
+    pub table: TableId,
+    /// The table's name in Glue and in `datapump query`.
+    pub athena_name: String,
+    /// The latest exports that this table took, oldest first.
+    pub exports: Vec<Export>,
+    /// The shape of `catalog/`; none once the table has left the database.
+    pub current: Option<Shape>,
+    /// A digest of all that decides the content of `catalog/`'s files, besides the rows.
+    pub encoding: String,
+    pub has_direct_copy: bool,
+    pub view: View,
+    pub history: Option<History>,
+    pub next_column_id: ColumnId,
+    pub horizon: Option<Horizon>,
+    /// No export from before this moment is taken, since it could bring erased rows back.
+    pub erased_at: Option<Timestamp>,
+    /// The name of the object that holds the [`Contents`].
+    pub contents: String,
+    /// By area name, and `archived` for that part of `longterm/`.
+    pub totals: BTreeMap<String, Totals>,
+}
+
+/// One reading of a cluster at one moment.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Export {
+    pub id: String,
+    pub time: Timestamp,
+    /// A digest of the table's settings when it took this export.
+    pub settings: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// With the retired columns. Every history file has these names and types.
+    pub shape: Shape,
+    /// Empty where a row is known only by its values.
+    pub key: Vec<ColumnId>,
+    /// A digest of the settings that decide which rows are replaced.
+    pub rules: String,
+    /// The moment of the last export that history took.
+    pub as_of: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contents {
+    pub files: Vec<DataFile>,
+    /// By segment id.
+    pub segments: BTreeMap<u32, SegmentRecord>,
+    /// Paths of history files given up as lost. Should one turn up again, it is not deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub rows: u64,
+    pub bytes: u64,
+    pub files: u64,
+    pub partitions: u64,
+}
+
+impl Manifest {
+    pub fn last_export(&self) -> Option<&Export> {
+        self.exports.last()
+    }
+
+    /// The columns and directories of an area, if the table has it.
+    pub fn shape(&self, area: &Area) -> Option<Shape> {
+        let history = self.history.as_ref().map(|history| &history.shape);
+        match area {
+            Area::Catalog => self.current.clone(),
+            Area::Direct => self.current.as_ref().filter(|_| self.has_direct_copy).map(Shape::unpartitioned),
+            Area::Longterm => history.cloned(),
+            Area::Overrides(_) | Area::Replacements(_) => history.map(Shape::unpartitioned),
+        }
+    }
+
+    /// The area that the table's view reads.
+    pub fn view_area(&self) -> Option<Area> {
+        match (self.view, &self.current, &self.history) {
+            (View::Longterm, _, Some(_)) | (_, None, Some(_)) => Some(Area::Longterm),
+            (_, Some(_), _) if self.has_direct_copy => Some(Area::Direct),
+            (_, Some(_), _) => Some(Area::Catalog),
+            (_, None, None) => None,
+        }
+    }
+
+    fn partitioned_shape(&self, area: &Area) -> Option<&Shape> {
+        match area {
+            Area::Catalog => self.current.as_ref(),
+            Area::Longterm => self.history.as_ref().map(|history| &history.shape),
+            _ => None,
+        }
+    }
+
+    /// The directory that a file is published in, from the lake's root, ending in a slash.
+    pub fn directory(&self, file: &DataFile) -> String {
+        let below = self.partitioned_shape(&file.area).map(|shape| shape.layout.directory(&file.partition));
+        self.table.folder(&file.area) + &below.unwrap_or_default()
+    }
+
+    /// Where a file is published, or where it is staged if no manifest has named it yet.
+    pub fn path(&self, file: &DataFile) -> String {
+        file.name.as_ref().map_or_else(|| file.data.path.clone(), |name| self.directory(file) + name)
+    }
+
+    /// How a worker reads this file.
+    pub fn file_ref(&self, file: &DataFile) -> FileRef {
+        let columns = self.partitioned_shape(&file.area).into_iter().flat_map(|shape| &shape.layout.columns);
+        let path_values =
+            columns.zip(&file.partition.0).filter_map(|(column, value)| Some((column.bare?, value.clone())));
+        let mut data = file.data.clone();
+        data.path = self.path(file);
+        FileRef { data, path_values: path_values.collect() }
+    }
+}
+
+impl Contents {
+    pub fn area<'a>(&'a self, area: &'a Area) -> impl Iterator<Item = &'a DataFile> {
+        self.files.iter().filter(move |file| file.area == *area)
+    }
+
+    pub fn totals(&self) -> BTreeMap<String, Totals> {
+        let mut totals = BTreeMap::<String, Totals>::new();
+        let mut seen = BTreeSet::new();
+        for file in &self.files {
+            for name in [Some(file.area.name()), file.archived.then_some("archived")].into_iter().flatten() {
+                let total = totals.entry(name.to_owned()).or_default();
+                total.rows += file.data.rows;
+                total.bytes += file.data.bytes;
+                total.files += 1;
+                total.partitions += u64::from(seen.insert((name, &file.area, &file.partition)));
+            }
+        }
+        totals
+    }
+}

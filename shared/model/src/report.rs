@@ -1,0 +1,109 @@
+//! What a run did. `run --json` prints it and the lake keeps it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, TableId, Timestamp};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub export: String,
+    pub run: String,
+    /// `run`, `restore` or `erase`.
+    pub command: String,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    pub tables: Vec<TableReport>,
+    /// What the database has and Data Pump does not copy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<Skipped>,
+    /// Failures that are not one table's, such as a database that could not be reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Written,
+    #[default]
+    Unchanged,
+    Removed,
+    /// The export lacks the table; its last copy stays.
+    Stale,
+    Failed,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableReport {
+    pub cluster: String,
+    pub table: String,
+    pub status: Status,
+    pub snapshot_time: Option<Timestamp>,
+    /// Rows in `catalog/`.
+    pub rows: u64,
+    /// Rows that came from the source in this run; fewer than `rows` where only changes were read.
+    pub rows_read: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    pub batches: u64,
+    pub partitions_written: u64,
+    pub partitions_unchanged: u64,
+    pub partitions_removed: u64,
+    /// Row versions that went to the overrides.
+    pub rows_replaced: u64,
+    /// Rows that left the database since the last run and stay in `longterm/`.
+    pub rows_archived: u64,
+    /// The lake did not have this table before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub new: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub new_columns: Vec<String>,
+    /// Infinite dates and timestamps that were clamped, by column.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub infinite_values: BTreeMap<String, u64>,
+    /// The exports that this run took, where it took several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exports: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// An offending value, for the terminal. The lake's copy of the report does not have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub cluster: String,
+    pub table: String,
+    pub reason: String,
+}
+
+impl Report {
+    pub fn succeeded(&self) -> bool {
+        self.errors.is_empty() && self.tables.iter().all(|table| table.status != Status::Failed)
+    }
+
+    /// The report as it may be stored or logged.
+    #[must_use]
+    pub fn without_samples(mut self) -> Self {
+        self.tables.iter_mut().for_each(|table| table.sample = None);
+        self
+    }
+}
+
+impl TableReport {
+    pub fn new(table: &TableId) -> Self {
+        Self { cluster: table.cluster.clone(), table: table.lake_name(), ..Self::default() }
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.status = Status::Failed;
+        self.error = Some(format!("{}: {}", self.table, error.message));
+        self.sample = error.sample;
+    }
+}

@@ -1,0 +1,107 @@
+//! A table's columns as the lake holds them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use crate::{ColumnType, IdSet, Layout};
+
+/// Stays with a column through renames, and is written into each file as Parquet's field id.
+pub type ColumnId = u32;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    /// The name in the files. Athena shows it in lower case.
+    pub name: String,
+    /// The name in PostgreSQL, which settings and expressions use.
+    pub source_name: String,
+    #[serde(rename = "type")]
+    pub data_type: ColumnType,
+    /// PostgreSQL's name for the type, without length or scale, and with domains resolved.
+    pub source_type: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<ColumnOrigin>,
+    /// The source no longer has it; history still does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retired: bool,
+    /// The `migrate` expression last applied, so that a later change does not reuse it unasked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub migrated_by: Option<String>,
+}
+
+/// What identifies a column in its server, whatever it is called.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnOrigin {
+    /// The server, database and table OID.
+    pub table: String,
+    pub attnum: i16,
+}
+
+impl Column {
+    /// A column with one name in the source and in the lake.
+    pub fn new(id: ColumnId, name: &str, data_type: ColumnType) -> Self {
+        Self {
+            id,
+            name: name.to_owned(),
+            source_name: name.to_owned(),
+            source_type: data_type.to_string(),
+            data_type,
+            origin: None,
+            retired: false,
+            migrated_by: None,
+        }
+    }
+
+    pub fn field(&self) -> Field {
+        let id = HashMap::from([("PARQUET:field_id".to_owned(), self.id.to_string())]);
+        Field::new(&self.name, self.data_type.arrow(), true).with_metadata(id)
+    }
+}
+
+/// The schema of every batch of these columns.
+pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(Column::field).collect::<Vec<_>>()))
+}
+
+/// The columns of an area and how its rows are spread over directories.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub columns: Vec<Column>,
+    pub layout: Layout,
+}
+
+impl Shape {
+    /// The columns that files hold: all but those that moved to the path.
+    pub fn file_columns(&self) -> Vec<Column> {
+        self.columns.iter().filter(|column| !self.layout.holds(column.id)).cloned().collect()
+    }
+
+    pub fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+
+    /// The columns with these ids, in the table's order.
+    pub fn select(&self, ids: &IdSet) -> Vec<Column> {
+        self.columns.iter().filter(|column| ids.contains(column.id)).cloned().collect()
+    }
+
+    pub fn ids(&self) -> IdSet {
+        self.columns.iter().map(|column| column.id).collect()
+    }
+
+    /// The same columns in one directory, as the direct copy and the overrides have them.
+    pub fn unpartitioned(&self) -> Self {
+        Self { columns: self.columns.clone(), layout: Layout::default() }
+    }
+}
+
+/// One field of `sort_by`. NULLs go where PostgreSQL puts them unless the setting says otherwise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SortKey {
+    pub column: ColumnId,
+    pub descending: bool,
+    pub nulls_first: bool,
+}

@@ -1,0 +1,1 @@
+//! The planner, the workers and the finalizer.

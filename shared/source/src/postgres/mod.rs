@@ -1,0 +1,7 @@
+//! A live PostgreSQL server, 14 or later.
+
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ColumnAccess;
+
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct SegmentAccess;

@@ -1,0 +1,112 @@
+//! What a source says of its tables, and how the pipeline asks for their rows.
+
+use std::collections::BTreeMap;
+
+use arrow::array::RecordBatch;
+use datapump_model::{Column, ColumnOrigin, ColumnType, Error, Horizon, SliceId, TableId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// One database at one moment.
+#[derive(Debug, Clone)]
+pub struct Catalog {
+    pub time: Timestamp,
+    /// Only a live server has one.
+    pub horizon: Option<Horizon>,
+    pub tables: Vec<SourceTable>,
+    /// What exists but is never copied, with the reason. It has not left the database.
+    pub skipped: Vec<(TableId, String)>,
+    /// Whether a table that is not listed has left the database. An export cannot tell.
+    pub complete: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableKind {
+    /// Plain, partitioned, or one table of an inheritance tree.
+    Table,
+    MaterializedView,
+    /// A view or a foreign table: copied only when a `[[table]]` names it.
+    View,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceTable {
+    pub id: TableId,
+    pub kind: TableKind,
+    pub columns: Vec<SourceColumn>,
+    pub primary_key: Vec<String>,
+    /// Sets of columns that a valid constraint or index proves unique and not NULL.
+    pub proven_keys: Vec<Vec<String>>,
+    pub estimated_rows: u64,
+    pub segments: Vec<Segment>,
+    /// Why it cannot be read, such as row-level security.
+    pub problem: Option<Error>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceColumn {
+    pub name: String,
+    /// The lake type that it gets unless `types` names another.
+    pub data_type: ColumnType,
+    /// As in [`Column::source_type`]: `integer`, `character varying`, `numeric[]`, `enum`.
+    pub source_type: String,
+    pub origin: Option<ColumnOrigin>,
+    /// Differs when its values could read differently with no row being touched, as after an enum
+    /// label is renamed. None where that cannot be told.
+    pub version: Option<String>,
+    pub(crate) access: crate::postgres::ColumnAccess,
+}
+
+/// A physical table, or one file of an export.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    /// The same from run to run.
+    pub id: u32,
+    /// Differs when its rows could have moved or changed unseen, as after a rewrite. None where
+    /// [`Source::unchanged`](crate::Source::unchanged) cannot be asked.
+    pub version: Option<String>,
+    /// Pages. One where it can only be read whole.
+    pub units: u64,
+    /// With TOAST. None where that is unknown, as for a view.
+    pub bytes: Option<u64>,
+    pub(crate) access: crate::postgres::SegmentAccess,
+}
+
+/// Units `start..end` of a segment. The last slice of a segment has no end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub id: SliceId,
+    pub start: u64,
+    pub end: Option<u64>,
+}
+
+/// Some slices of a table, as some lake columns.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Read {
+    /// It need hold only the segments that `slices` name.
+    pub table: SourceTable,
+    /// Each names its source column by `source_name`.
+    pub columns: Vec<Column>,
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// A batch ends once it holds about this much.
+    pub batch_bytes: usize,
+    /// A longer row is refused, by the name of its column.
+    pub row_bytes: usize,
+}
+
+/// Rows of one slice. Slices come in the order asked for, and an empty one gives nothing.
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub slice: SliceId,
+    /// Has the schema that `arrow_schema` gives for the columns asked for.
+    pub batch: RecordBatch,
+    /// A hash of each row's source bytes.
+    pub hashes: Vec<u128>,
+    pub source_bytes: u64,
+    /// Infinite dates and timestamps that were clamped, by source column name.
+    pub infinite: BTreeMap<String, u64>,
+}

@@ -1,0 +1,1 @@
+//! SQL expressions and queries over the lake.

@@ -1,0 +1,1 @@
+//! Arrow to partitioned Parquet and back, inside a memory budget.
