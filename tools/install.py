@@ -1,0 +1,112 @@
+"""Installs tools into .tools/, each only when it is missing or its pins have changed.
+
+Usage: python3 -m tools.install [TOOL ...]
+"""
+
+import argparse
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tools.paths import PG_VERSION, POSTGRES, REPOSITORY, TOOLS, make_reachable_folder, program
+
+OLDEST_POSTGRES = 14
+FALLBACK_POSTGRES = "17"
+MINIO = "minio-server=2025.01.20"
+
+
+def ensure(tool: str, pins: str, needed_program: str, build: Callable[[Path], None]) -> None:
+    folder, stamp = TOOLS / tool, TOOLS / f"{tool}.pins"
+    if stamp.exists() and stamp.read_text() == pins and (folder / "bin" / needed_program).exists():
+        return
+    print(f"Installing {tool} into {folder}", file=sys.stderr)
+    stamp.unlink(missing_ok=True)
+    shutil.rmtree(folder.resolve(), ignore_errors=True)
+    build(folder)
+    stamp.write_text(pins)
+
+
+def virtual_environment(tool: str) -> None:
+    requirements = REPOSITORY / "tools" / "requirements" / f"{tool}.txt"
+
+    def build(folder: Path) -> None:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        pip: list[str | Path] = [folder / "bin" / "python", "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, "--no-compile", "--requirement", requirements], check=True)
+
+    ensure(tool, requirements.read_text(), "python", build)
+
+
+def from_conda_forge(folder: Path, specs: Sequence[str]) -> None:
+    virtual_environment("rattler")
+    command = [program("rattler", "python"), REPOSITORY / "tools" / "conda_forge.py", folder.resolve()]
+    subprocess.run([*command, *specs], check=True)
+
+
+def installed_postgres() -> Path | None:
+    """The folder of a supported server on this machine: the one on PATH, else the newest."""
+    on_path = shutil.which("initdb")
+    packaged = [*Path("/usr/lib/postgresql").glob("*/bin"), *Path("/usr").glob("pgsql-*/bin")]
+    folders = ([Path(on_path).resolve().parent] if on_path else []) + sorted(packaged, reverse=True)
+    for folder in folders:
+        if all((folder / name).exists() for name in ("postgres", "initdb", "psql", "pg_basebackup")):
+            version = subprocess.check_output([folder / "postgres", "--version"], text=True)
+            major = re.search(r"\d+", version)
+            if major and int(major[0]) >= OLDEST_POSTGRES and usable_by_server(folder):
+                return folder
+    return None
+
+
+def usable_by_server(folder: Path) -> bool:
+    return os.geteuid() != 0 or all(parent.stat().st_mode & 0o001 for parent in folder.parents)
+
+
+def postgres() -> None:
+    spec = f"postgresql={PG_VERSION or FALLBACK_POSTGRES}"
+
+    def build(folder: Path) -> None:
+        if not PG_VERSION and (installed := installed_postgres()):
+            folder.unlink(missing_ok=True)
+            folder.mkdir()
+            (folder / "bin").symlink_to(installed)
+        else:
+            make_reachable_folder(folder)
+            from_conda_forge(folder, [spec])
+
+    ensure(POSTGRES, spec, "postgres", build)
+
+
+INSTALLERS: dict[str, Callable[[], None]] = {
+    "postgres": postgres,
+    "readers": lambda: virtual_environment("readers"),
+    "minio": lambda: ensure("minio", MINIO, "minio", lambda folder: from_conda_forge(folder, [MINIO])),
+    "ministack": lambda: virtual_environment("ministack"),
+    "linters": lambda: virtual_environment("linters"),
+    "tpch": lambda: virtual_environment("tpch"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"{', '.join(INSTALLERS)}; default: all")
+    wanted = parser.parse_args().tools or INSTALLERS
+    if unknown := set(wanted) - set(INSTALLERS):
+        parser.error(f"no such tool: {', '.join(sorted(unknown))}")
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    # Several checkouts may share the folder.
+    with (TOOLS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for tool in wanted:
+            try:
+                INSTALLERS[tool]()
+            except subprocess.CalledProcessError as error:
+                sys.exit(f"Could not install {tool}: {error}")
+
+
+if __name__ == "__main__":
+    main()
