@@ -5,9 +5,15 @@
 
 mod background;
 mod database;
+mod faults;
+mod judge;
 mod postgres;
+mod s3;
 mod script;
 
 pub use database::{Database, Rows, Session};
+pub use faults::{Fault, FaultyStore, Operation, Verb};
+pub use judge::Judge;
 pub use postgres::{Postgres, PostgresOptions};
+pub use s3::{Bucket, S3Server, safe_aws_env};
 pub use {fastrand, proptest, tempfile};
