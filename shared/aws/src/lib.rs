@@ -1,1 +1,8 @@
-//! The AWS services behind Data Pump's traits.
+//! The AWS services, behind the traits that the other crates know.
+
+mod config;
+mod failure;
+mod s3;
+
+pub use config::load_config;
+pub use s3::S3Store;

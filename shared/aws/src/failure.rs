@@ -1,0 +1,78 @@
+//! What a failed request to any AWS service means, and what to do about it.
+
+use std::error::Error as StdError;
+use std::iter::successors;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use datapump_model::Error;
+
+const SIGN_IN: &str =
+    "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or sign in again with `aws sso login`";
+
+/// A failed request, after the SDK's own retries.
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    /// The service's name for it, or empty.
+    pub code: String,
+    pub status: Option<u16>,
+    pub error: Error,
+}
+
+impl Failure {
+    /// What the service answered, for a whole request or for one item of a batch.
+    pub fn answered(code: Option<&str>, message: Option<&str>, status: Option<u16>) -> Self {
+        let text = match (code, message) {
+            (Some(code), Some(message)) => format!("{code}: {message}"),
+            (Some(code), None) => code.to_owned(),
+            (None, _) => format!("HTTP status {}", status.unwrap_or_default()),
+        };
+        let code = code.unwrap_or_default();
+        let error = match (code, status) {
+            ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => {
+                Error::failed(format!("AWS refused the credentials ({text})")).advise(SIGN_IN)
+            }
+            ("RequestTimeTooSkewed", _) => Error::failed(text).advise("Set this machine's clock right"),
+            ("AccessDenied", _) | (_, Some(401 | 403)) => {
+                Error::failed(text).advise("Run `datapump check` to see which permission is lacking")
+            }
+            // A long request that fails late has already sent its 200.
+            (_, Some(200 | 408 | 429 | 500 | 502..=504))
+            | ("InternalError" | "RequestTimeout" | "ServiceUnavailable" | "SlowDown", _) => {
+                Error::passing(text)
+            }
+            _ => Error::failed(text),
+        };
+        Self { code: code.to_owned(), status, error }
+    }
+}
+
+impl<E: ProvideErrorMetadata + StdError + 'static> From<SdkError<E>> for Failure {
+    fn from(error: SdkError<E>) -> Self {
+        if let SdkError::ServiceError(answer) = &error {
+            return Self::answered(error.code(), error.message(), Some(answer.raw().status().as_u16()));
+        }
+        let text = with_causes(&error);
+        let error = match (causes(&error).find_map(|cause| cause.downcast_ref()), &error) {
+            (Some(CredentialsError::ProviderTimedOut(_)), _) => Error::passing(text),
+            (Some(CredentialsError::CredentialsNotLoaded(_)), _) => {
+                Error::failed("found no AWS credentials").advise(SIGN_IN)
+            }
+            (Some(cause), _) => {
+                Error::failed(format!("cannot get AWS credentials: {}", with_causes(cause))).advise(SIGN_IN)
+            }
+            (None, SdkError::ConstructionFailure(_)) => Error::failed(text),
+            (None, _) => Error::passing(text).advise("Check the network, and AWS_ENDPOINT_URL if it is set"),
+        };
+        Self { code: String::new(), status: None, error }
+    }
+}
+
+fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    successors(Some(error), |cause| (*cause).source())
+}
+
+/// The SDK's errors say little by themselves: "dispatch failure".
+pub(crate) fn with_causes(error: &(dyn StdError + 'static)) -> String {
+    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
