@@ -1,7 +1,172 @@
 //! A live PostgreSQL server, 14 or later.
 
-#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct ColumnAccess;
+mod catalog;
+mod connect;
+mod decode;
+mod errors;
+mod reader;
+mod script;
+mod select;
+mod snapshot;
+mod types;
 
-#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct SegmentAccess;
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use async_trait::async_trait;
+pub use connect::Address;
+use connect::Connection;
+use datapump_model::{Column, ColumnType, Error, Horizon, Kind, Result, SliceId};
+use decode::Decoder;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use reader::Reader;
+pub(crate) use script::SegmentAccess;
+use script::{Script, Scripts};
+pub use snapshot::{Moment, Snapshot};
+pub(crate) use types::ColumnAccess;
+use types::Scalar;
+
+use crate::{Catalog, Limits, Read, Rows, Slice, Source};
+
+/// A transaction keeps its locks to its end, so DDL waits for no more than this many slices.
+const COPIES_PER_TRANSACTION: usize = 32;
+/// Counting is several times faster than copying.
+const COUNTS_PER_TRANSACTION: usize = 128;
+/// How many slices are tried to see whether a table has changed all over.
+const PROBES: usize = 16;
+
+/// The databases that the role may connect to, without templates and Amazon's own.
+pub async fn databases(address: &Address) -> Result<Vec<String>> {
+    let first = address.with_database(address.database().unwrap_or("postgres"));
+    let mut connection = match Connection::open(&first, None).await {
+        Err(error) if error.kind == Kind::Failed && address.database().is_none() => {
+            Connection::open(&address.with_database("template1"), None).await.map_err(|_| error)?
+        }
+        opened => opened?,
+    };
+    // A limit of -2 marks a database that is half dropped.
+    let sql = "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate AND datconnlimit <> -2
+        AND datname <> 'rdsadmin' AND has_database_privilege(oid, 'CONNECT') ORDER BY datname";
+    connection.query(sql).await?.iter().map(|row| row.try_get(0).map_err(Error::failed)).collect()
+}
+
+/// One database at one moment, read over one connection.
+pub struct Postgres {
+    address: Address,
+    cluster: String,
+    moment: Moment,
+    /// Work takes it and gives it back only at a clean end. Anything else closes it.
+    idle: Option<Connection>,
+}
+
+impl Postgres {
+    pub async fn open(address: &Address, cluster: &str, moment: &Moment) -> Result<Self> {
+        let idle = Some(moment.connect(address).await?);
+        Ok(Self { address: address.clone(), cluster: cluster.to_owned(), moment: moment.clone(), idle })
+    }
+
+    async fn connection(&mut self) -> Result<Connection> {
+        match self.idle.take() {
+            Some(connection) => Ok(connection),
+            None => self.moment.connect(&self.address).await,
+        }
+    }
+
+    /// Runs the scripts one after another, writing each only when its turn comes.
+    fn run<'a>(
+        &'a mut self,
+        read: &'a Read,
+        scripts: impl Iterator<Item = Result<Script>> + Send + 'a,
+        decoder: Decoder,
+        row_bytes: usize,
+    ) -> BoxStream<'a, Result<Rows>> {
+        let user = self.address.user().to_owned();
+        let start = (self, scripts, decoder, None::<Reader>);
+        let batches =
+            stream::try_unfold(start, move |(source, mut scripts, mut decoder, mut running)| async move {
+                loop {
+                    if let Some(mut reader) = running.take() {
+                        // A socket that always has data never makes this task wait its turn.
+                        tokio::task::yield_now().await;
+                        if let Some(rows) = reader.next(&mut decoder).await? {
+                            return Ok(Some((rows, (source, scripts, decoder, Some(reader)))));
+                        }
+                        source.idle = Some(reader.into_connection());
+                    }
+                    let Some(script) = scripts.next().transpose()? else { return Ok(None) };
+                    running = Some(Reader::start(source.connection().await?, script, row_bytes));
+                }
+            });
+        let advise = move |error: Error| match error.message.starts_with(errors::DENIED) {
+            true => error.advise(errors::grant(&read.table.id, &user)),
+            false => error,
+        };
+        batches.map_err(advise).boxed()
+    }
+
+    async fn count(
+        &mut self,
+        read: &Read,
+        scripts: &Scripts<'_>,
+        slices: &[Slice],
+        since: &Horizon,
+    ) -> Result<Vec<(SliceId, u64)>> {
+        let columns =
+            [Column::new(0, "slice", ColumnType::BigInt), Column::new(1, "rows", ColumnType::BigInt)];
+        let decoder = Decoder::new(&columns, &[Scalar::Int8; 2], usize::MAX);
+        let scripts = slices.chunks(COUNTS_PER_TRANSACTION).map(|slices| scripts.unchanged(slices, since));
+        let (mut batches, mut counts) = (self.run(read, scripts, decoder, usize::MAX), Vec::new());
+        while let Some(Rows { batch, .. }) = batches.try_next().await? {
+            let numbers = |index| {
+                batch.column(index).as_primitive::<Int64Type>().values().iter().map(|n| n.cast_unsigned())
+            };
+            counts.extend(numbers(0).map(SliceId).zip(numbers(1)));
+        }
+        Ok(counts)
+    }
+}
+
+#[async_trait]
+impl Source for Postgres {
+    async fn catalog(&mut self) -> Result<Catalog> {
+        let mut connection = self.connection().await?;
+        let catalog = catalog::load(&mut connection, &self.cluster, &self.moment).await?;
+        self.idle = Some(connection);
+        Ok(catalog)
+    }
+
+    async fn unchanged(&mut self, read: &Read, since: &Horizon) -> Result<Vec<(SliceId, u64)>> {
+        let scripts = Scripts::new(read, &self.moment)?;
+        let knowable = scripts.selection.sources.iter().all(|column| column.version.is_some());
+        if !knowable || !self.moment.horizon.follows(since) {
+            return Ok(Vec::new());
+        }
+        let versioned =
+            |slice: &&Slice| scripts.segment(slice).is_some_and(|segment| segment.version.is_some());
+        let mut slices: Vec<Slice> = read.slices.iter().filter(versioned).copied().collect();
+        let mut counts = Vec::new();
+        if slices.len() >= 2 * PROBES {
+            let probes: Vec<_> =
+                (0..PROBES).map(|probe| slices[(2 * probe + 1) * slices.len() / (2 * PROBES)]).collect();
+            counts = self.count(read, &scripts, &probes, since).await?;
+            if counts.len() <= 1 {
+                return Ok(Vec::new());
+            }
+            slices.retain(|slice| !probes.contains(slice));
+        }
+        counts.extend(self.count(read, &scripts, &slices, since).await?);
+        counts.sort_unstable();
+        Ok(counts)
+    }
+
+    fn rows<'a>(&'a mut self, read: &'a Read, limits: Limits) -> BoxStream<'a, Result<Rows>> {
+        match Scripts::new(read, &self.moment) {
+            Ok(scripts) => {
+                let decoder = Decoder::new(&read.columns, &scripts.selection.arriving, limits.batch_bytes);
+                let scripts =
+                    read.slices.chunks(COPIES_PER_TRANSACTION).map(move |slices| scripts.rows(slices));
+                self.run(read, scripts, decoder, limits.row_bytes)
+            }
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+}

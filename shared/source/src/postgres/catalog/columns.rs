@@ -1,0 +1,106 @@
+//! Describes columns: their types with domains resolved, and what their values' text depends on.
+
+use std::collections::HashMap;
+
+use datapump_model::{ColumnOrigin, ColumnType};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::queries::{Attribute, Facts, Type};
+use crate::SourceColumn;
+use crate::postgres::types::{ColumnAccess, Scalar};
+
+/// Objects below this OID come with the server.
+const FIRST_USER_OID: u32 = 16_384;
+/// Their types print a value from its own bytes alone.
+const KNOWN_EXTENSIONS: [&str; 5] = ["citext", "hstore", "ltree", "vector", "postgis"];
+
+pub struct Describer<'a> {
+    facts: &'a Facts,
+    versions: HashMap<u32, Option<u128>>,
+}
+
+impl<'a> Describer<'a> {
+    pub fn new(facts: &'a Facts) -> Self {
+        Self { facts, versions: HashMap::new() }
+    }
+
+    pub fn column(&mut self, attribute: &Attribute) -> SourceColumn {
+        let Attribute { relation, attnum, type_oid, mut typmod, mut dimensions, .. } = *attribute;
+        let server = &self.facts.server;
+        let mut base = self.resolve(type_oid, &mut typmod, &mut dimensions);
+        let element = base.filter(|base| base.kind == "a").and_then(|array| array.inner);
+        if let Some(element) = element {
+            base = self.resolve(element, &mut typmod, &mut 0);
+        }
+        let name = base.map_or("unknown", |base| if base.kind == "e" { "enum" } else { &base.name });
+        let scalar = match base.and_then(extension) {
+            Some("citext") => Scalar::Text,
+            _ => Scalar::named(name, typmod, server.money_scale as u8),
+        };
+        let version = self.version(type_oid).filter(|_| !attribute.computed_on_read);
+        SourceColumn {
+            name: attribute.name.clone(),
+            data_type: match element {
+                Some(_) if dimensions > 1 => ColumnType::String,
+                Some(_) => ColumnType::Array(Box::new(scalar.lake_type())),
+                None => scalar.lake_type(),
+            },
+            source_type: format!("{name}{}", if element.is_some() { "[]" } else { "" }),
+            origin: self.facts.system_identifier.as_ref().map(|system| ColumnOrigin {
+                table: format!("{system}/{}/{relation}", server.database_oid),
+                attnum,
+            }),
+            version: version.map(|version| {
+                let all = format!("{version} {typmod} {attnum} {}", server.environment);
+                format!("{:x}", xxh3_128(all.as_bytes()))
+            }),
+            access: ColumnAccess { attnum, type_oid, scalar, array: element.is_some() },
+        }
+    }
+
+    /// Goes down through domains, which carry the modifiers of their base.
+    fn resolve(&self, oid: u32, typmod: &mut i32, dimensions: &mut i32) -> Option<&'a Type> {
+        let mut found = self.facts.types.get(&oid)?;
+        while found.kind == "d" {
+            (*typmod, *dimensions) = (found.typmod.max(*typmod), found.dimensions.max(*dimensions));
+            found = self.facts.types.get(&found.inner?)?;
+        }
+        Some(found)
+    }
+
+    /// A hash of all that decides how a type's stored values read. None if that is not known.
+    fn version(&mut self, oid: u32) -> Option<u128> {
+        if let Some(known) = self.versions.get(&oid) {
+            return *known;
+        }
+        let version =
+            self.definition(oid).map(|definition| xxh3_128(format!("{oid} {definition}").as_bytes()));
+        self.versions.insert(oid, version);
+        version
+    }
+
+    fn definition(&mut self, oid: u32) -> Option<String> {
+        let facts = self.facts;
+        let found = facts.types.get(&oid)?;
+        match found.kind.as_str() {
+            "e" => found.labels.clone(),
+            "a" | "d" | "r" | "m" => Some(format!("{} {}", self.version(found.inner?)?, found.typmod)),
+            "c" if oid >= FIRST_USER_OID => {
+                let field =
+                    |field: &Attribute| Some(format!("{} {};", field.attnum, self.version(field.type_oid)?));
+                facts.attributes(found.relation).iter().map(field).collect()
+            }
+            // These print the present names of other objects.
+            "b" if found.name.starts_with("reg") || found.name == "aclitem" => None,
+            "b" if oid < FIRST_USER_OID => Some(String::new()),
+            "b" if extension(found).is_some_and(|name| KNOWN_EXTENSIONS.contains(&name)) => {
+                found.extension.clone()
+            }
+            _ => None,
+        }
+    }
+}
+
+fn extension(found: &Type) -> Option<&str> {
+    Some(found.extension.as_ref()?.rsplit_once(' ')?.0)
+}

@@ -1,0 +1,249 @@
+//! What the system catalogs say: a fixed number of queries, however many tables there are.
+
+use std::collections::{BTreeMap, HashMap};
+
+use datapump_model::{Error, Kind, Result};
+use tokio_postgres::Row;
+
+use crate::postgres::connect::Connection;
+use crate::postgres::select::number_array;
+
+/// A struct with one field for each column of a query, in order.
+macro_rules! record {
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        pub struct $name { $($(#[$doc])* pub $field: $type,)* }
+
+        impl Record for $name {
+            fn read(row: &Row) -> Result<Self, tokio_postgres::Error> {
+                let mut columns = 0..;
+                Ok(Self { $($field: row.try_get(columns.next().unwrap_or_default())?,)* })
+            }
+        }
+    };
+}
+
+trait Record: Sized {
+    fn read(row: &Row) -> Result<Self, tokio_postgres::Error>;
+}
+
+async fn records<T: Record>(connection: &mut Connection, sql: &str) -> Result<Vec<T>> {
+    connection.query(sql).await?.iter().map(|row| T::read(row).map_err(Error::failed)).collect()
+}
+
+const USER_SCHEMA: &str = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'";
+
+record!(Server {
+    database: String,
+    database_oid: u32,
+    user: String,
+    standby: bool,
+    page_bytes: i32,
+    money_scale: i32,
+    /// The settings that the text of values depends on.
+    environment: String,
+    identifiable: bool,
+});
+
+const SERVER: &str = "
+    SELECT datname::text, oid, current_user::text, pg_is_in_recovery(), current_setting('block_size')::int,
+        scale(0::money::numeric), current_setting('server_version_num') || ' ' || current_setting('lc_monetary'),
+        coalesce(has_function_privilege(to_regprocedure('pg_control_system()'), 'EXECUTE'), false)
+    FROM pg_database WHERE datname = current_database()";
+
+record!(Relation {
+    oid: u32,
+    schema: String,
+    name: String,
+    kind: String,
+    populated: bool,
+    unlogged: bool,
+    filenode: u32,
+    tablespace: u32,
+    /// As of the last `VACUUM` or `ANALYZE`.
+    counted_pages: i32,
+    counted_rows: f32,
+    /// The partitioned table that it is a part of.
+    parent: Option<u32>,
+    default_partition: Option<u32>,
+    all_readable: bool,
+    some_readable: bool,
+    row_security: bool,
+});
+
+const RELATIONS: &str = "
+    SELECT c.oid, n.nspname::text, c.relname::text, c.relkind::text, c.relispopulated, c.relpersistence = 'u',
+        c.relfilenode, c.reltablespace, c.relpages, c.reltuples,
+        CASE WHEN c.relispartition THEN
+            (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) END,
+        CASE WHEN c.relkind = 'p' THEN (SELECT partdefid FROM pg_partitioned_table WHERE partrelid = c.oid) END,
+        (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')) IS NOT FALSE,
+        (has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')) IS NOT FALSE,
+        row_security_active(c.oid)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND c.relpersistence <> 't' AND";
+
+record!(Attribute {
+    relation: u32,
+    attnum: i16,
+    name: String,
+    type_oid: u32,
+    typmod: i32,
+    dimensions: i32,
+    /// Negative where it varies.
+    width: i16,
+    not_null: bool,
+    computed_on_read: bool,
+});
+
+/// From version 18 on, `NOT NULL` can be declared without having been checked.
+const ATTRIBUTES: &str = "
+    SELECT a.attrelid, a.attnum, a.attname::text, a.atttypid, a.atttypmod, a.attndims::int, a.attlen,
+        a.attnotnull AND (a.attrelid, a.attnum) NOT IN
+            (SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated AND conrelid <> 0),
+        a.attgenerated = 'v'
+    FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE a.attnum > 0 AND NOT a.attisdropped AND c.relkind IN ('r', 'p', 'm', 'v', 'f', 'c') AND";
+
+record!(Key {
+    relation: u32,
+    primary: bool,
+    attnums: Vec<i16>,
+});
+
+const KEYS: &str = "
+    SELECT indrelid, indisprimary, (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
+    WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid";
+
+record!(Type {
+    oid: u32,
+    name: String,
+    /// `typtype`, or `a` for an array.
+    kind: String,
+    /// The base of a domain, the element of an array, the bound of a range, the range of a multirange.
+    inner: Option<u32>,
+    typmod: i32,
+    dimensions: i32,
+    /// The relation that has a composite's attributes.
+    relation: u32,
+    labels: Option<String>,
+    /// The name and version of the extension that defines a base type.
+    extension: Option<String>,
+});
+
+const TYPES: &str = "
+    SELECT t.oid, format_type(t.oid, NULL), k.kind,
+        CASE k.kind WHEN 'a' THEN t.typelem WHEN 'd' THEN t.typbasetype
+            WHEN 'r' THEN (SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid)
+            WHEN 'm' THEN (SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid) END,
+        t.typtypmod, t.typndims, t.typrelid,
+        CASE k.kind WHEN 'e' THEN
+            ARRAY(SELECT (oid, enumlabel) FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid)::text END,
+        CASE k.kind WHEN 'b' THEN
+            (SELECT e.extname || ' ' || e.extversion FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
+             WHERE d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e' LIMIT 1) END
+    FROM pg_type t, LATERAL (SELECT CASE WHEN t.typtype = 'b' AND t.typelem <> 0 AND t.typarray = 0 AND t.typlen = -1
+        THEN 'a' ELSE t.typtype::text END) k(kind)";
+
+pub struct Facts {
+    pub server: Server,
+    pub system_identifier: Option<String>,
+    pub relations: BTreeMap<u32, Relation>,
+    attributes: HashMap<u32, Vec<Attribute>>,
+    keys: HashMap<u32, Vec<Key>>,
+    pub types: HashMap<u32, Type>,
+}
+
+impl Facts {
+    /// The connection must be in the snapshot's transaction. No query here waits for a table's lock.
+    pub async fn load(connection: &mut Connection) -> Result<Self> {
+        let server = records::<Server>(connection, SERVER).await?.pop();
+        let server = server.ok_or_else(|| Error::failed("the database is not listed in pg_database"))?;
+        let mut system_identifier = None;
+        if server.identifiable {
+            let [identifier] = connection.texts("SELECT system_identifier FROM pg_control_system()").await?;
+            system_identifier = Some(identifier);
+        }
+        let relations = records::<Relation>(connection, &format!("{RELATIONS} {USER_SCHEMA}")).await?;
+        let mut attributes = records::<Attribute>(connection, &format!("{ATTRIBUTES} {USER_SCHEMA}")).await?;
+        attributes.sort_by_key(|attribute| attribute.attnum);
+        Ok(Self {
+            server,
+            system_identifier,
+            relations: relations.into_iter().map(|relation| (relation.oid, relation)).collect(),
+            attributes: group(attributes, |attribute| attribute.relation),
+            keys: group(records::<Key>(connection, KEYS).await?, |key| key.relation),
+            types: records::<Type>(connection, TYPES)
+                .await?
+                .into_iter()
+                .map(|found| (found.oid, found))
+                .collect(),
+        })
+    }
+
+    pub fn attributes(&self, relation: u32) -> &[Attribute] {
+        self.attributes.get(&relation).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn keys(&self, relation: u32) -> &[Key] {
+        self.keys.get(&relation).map_or(&[], Vec::as_slice)
+    }
+
+    /// The relation, its parent, and so on up to the table that is copied.
+    pub fn lineage<'a>(&'a self, relation: &'a Relation) -> impl Iterator<Item = &'a Relation> {
+        std::iter::successors(Some(relation), |child| self.relations.get(&child.parent?))
+    }
+}
+
+pub fn group<T>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> u32) -> HashMap<u32, Vec<T>> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    items.into_iter().for_each(|item| groups.entry(key(&item)).or_default().push(item));
+    groups
+}
+
+record!(Measure {
+    oid: u32,
+    bytes: Option<i64>,
+    toast_bytes: Option<i64>,
+    constraint: Option<String>,
+});
+
+/// Present sizes, and the partition constraints of `constrained`. These take locks, so a relation
+/// that someone holds or awaits exclusively is left out.
+pub async fn measure(
+    connection: &mut Connection,
+    relations: &[u32],
+    constrained: &[u32],
+) -> Result<HashMap<u32, Measure>> {
+    // Reading a constraint keeps its lock, and the server has room for only so many.
+    const AT_ONCE: usize = 500;
+    const ATTEMPTS: usize = 3;
+    let mut measures = HashMap::new();
+    for relations in relations.chunks(AT_ONCE) {
+        let sql = format!(
+            "WITH held AS MATERIALIZED (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL
+                AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+             SELECT oid, pg_relation_size(oid), pg_relation_size(nullif(reltoastrelid, 0)),
+                CASE WHEN oid <> ALL ({}::oid[]) THEN NULL
+                     WHEN NOT EXISTS (SELECT FROM pg_partition_ancestors(oid) WHERE relid IN (TABLE held))
+                     THEN pg_get_partition_constraintdef(oid) END
+             FROM pg_class WHERE oid = ANY ({}::oid[]) AND oid NOT IN (TABLE held) AND reltoastrelid NOT IN (TABLE held)",
+            number_array(relations.iter().filter(|oid| constrained.binary_search(oid).is_ok())),
+            number_array(relations),
+        );
+        // A lock can still be taken, or a table dropped, between the look and the measurement.
+        for attempt in 1..=ATTEMPTS {
+            connection.execute("BEGIN READ ONLY; SET LOCAL lock_timeout = '250ms'").await?;
+            let found = records::<Measure>(connection, &sql).await;
+            connection.execute("ROLLBACK").await?;
+            match found {
+                Ok(found) => {
+                    measures.extend(found.into_iter().map(|measure| (measure.oid, measure)));
+                    break;
+                }
+                Err(error) if attempt == ATTEMPTS && error.kind != Kind::Passing => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(measures)
+}

@@ -1,0 +1,132 @@
+//! A connection that runs in the task that uses it, which saves a hand-over for every message.
+
+mod address;
+mod conninfo;
+mod login;
+mod session;
+mod socket;
+mod tls;
+mod wire;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+pub use address::Address;
+use datapump_model::{Error, Result};
+use futures::future::BoxFuture;
+pub(crate) use session::INSTANCE;
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
+use wire::{Inbox, Wire};
+pub(crate) use wire::{MESSAGE_HEADER, Piece, header};
+
+use super::errors;
+
+type Answer<T> = Result<T, tokio_postgres::Error>;
+type Driver = tokio_postgres::Connection<Wire, Wire>;
+
+/// Dropping it closes the socket, which ends its transaction and frees its locks.
+pub(crate) struct Connection {
+    client: Arc<Client>,
+    /// None once the connection has ended.
+    driver: Option<Box<Driver>>,
+    inbox: Inbox,
+    script: Option<BoxFuture<'static, Answer<()>>>,
+}
+
+impl Connection {
+    fn new(client: Client, driver: Driver, inbox: Inbox) -> Self {
+        Self { client: Arc::new(client), driver: Some(Box::new(driver)), inbox, script: None }
+    }
+
+    fn server_version(&self) -> &str {
+        self.driver.as_ref().and_then(|driver| driver.parameter("server_version")).unwrap_or("unknown")
+    }
+
+    /// Runs statements, none of them a `COPY`.
+    pub async fn execute(&mut self, sql: &str) -> Result<()> {
+        drive(&mut self.driver, self.client.batch_execute(sql)).await
+    }
+
+    pub async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
+        drive(&mut self.driver, self.client.query_typed(sql, &[])).await
+    }
+
+    /// Runs statements, and gives the last row that any of them returned. NULL is empty.
+    pub async fn texts<const N: usize>(&mut self, sql: &str) -> Result<[String; N]> {
+        let messages = drive(&mut self.driver, self.client.simple_query(sql)).await?;
+        let row = messages.iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        });
+        let row = row.ok_or_else(|| Error::failed("PostgreSQL returned no row where one was due"))?;
+        Ok(std::array::from_fn(|index| row.try_get(index).ok().flatten().unwrap_or("").to_owned()))
+    }
+
+    /// Sends statements in one round trip. Call [`Self::piece`] until it gives None.
+    pub fn start_script(&mut self, sql: String, row_bytes: usize) {
+        // Headers, trailers and verdicts are messages too, and must never be cut.
+        self.inbox.open().row_bytes = row_bytes.clamp(64, 1 << 30);
+        let client = Arc::clone(&self.client);
+        self.script = Some(Box::pin(async move { client.batch_execute(&sql).await }));
+    }
+
+    /// The next output of the script's `COPY ... TO STDOUT` statements.
+    pub async fn piece(&mut self) -> Result<Option<Piece>> {
+        poll_fn(|cx| {
+            let Some(script) = &mut self.script else { return Poll::Ready(Ok(None)) };
+            if let Some(piece) = self.inbox.open().pieces.pop_front() {
+                return Poll::Ready(Ok(Some(piece)));
+            }
+            match poll_both(&mut self.driver, script.as_mut(), cx) {
+                Poll::Ready(outcome) => {
+                    self.script = None;
+                    Poll::Ready(outcome.map(|()| None))
+                }
+                Poll::Pending => self
+                    .inbox
+                    .open()
+                    .pieces
+                    .pop_front()
+                    .map_or(Poll::Pending, |piece| Poll::Ready(Ok(Some(piece)))),
+            }
+        })
+        .await
+    }
+
+    /// Hands the connection to a task of its own, which ends when the client is dropped.
+    pub fn detach(self) -> Arc<Client> {
+        if let Some(driver) = self.driver {
+            tokio::spawn(driver);
+        }
+        self.client
+    }
+}
+
+async fn drive<T>(driver: &mut Option<Box<Driver>>, request: impl Future<Output = Answer<T>>) -> Result<T> {
+    let mut request = pin!(request);
+    poll_fn(|cx| poll_both(driver, request.as_mut(), cx)).await
+}
+
+fn poll_both<T>(
+    driver: &mut Option<Box<Driver>>,
+    mut request: Pin<&mut (impl Future<Output = Answer<T>> + ?Sized)>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<T>> {
+    let mut answer = request.as_mut().poll(cx);
+    if let (Poll::Pending, Some(running)) = (&answer, driver.as_mut()) {
+        let ended = Pin::new(running).poll(cx);
+        if ended.is_ready() {
+            *driver = None;
+        }
+        answer = match (request.poll(cx), ended) {
+            // The request only knows that the connection is gone. The driver knows why.
+            (Poll::Ready(Err(error)), Poll::Ready(Err(cause))) if error.is_closed() => {
+                Poll::Ready(Err(cause))
+            }
+            (answer, _) => answer,
+        };
+    }
+    answer.map_err(|error| errors::explain(&error))
+}

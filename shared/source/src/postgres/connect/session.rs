@@ -1,0 +1,118 @@
+//! Choosing among a string's hosts, and making every session behave alike.
+
+use datapump_model::{Error, Result};
+
+use super::Connection;
+use super::address::{Address, Server};
+use super::login::{self, Endpoint};
+use crate::postgres::errors;
+
+const OLDEST_VERSION: u32 = 14;
+
+/// Whatever the role or the database sets, values print the same, no row is hidden, and no clock ends a long read.
+const SETTINGS: &str = "
+    SET search_path = pg_catalog; SET row_security = off; SET standard_conforming_strings = on;
+    SET quote_all_identifiers = off; SET array_nulls = on; SET client_min_messages = error;
+    SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres;
+    SET extra_float_digits = 3; SET bytea_output = hex;
+    SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;
+    SET jit = off; SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0;";
+
+/// Tells one running server from every other.
+pub const INSTANCE: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
+
+impl Connection {
+    /// Connects to the first host that suits `target_session_attrs`, or to the one whose [`INSTANCE`] is given.
+    pub async fn open(address: &Address, instance: Option<&str>) -> Result<Self> {
+        let wanted = address.get("target_session_attrs").unwrap_or("any");
+        let (mut failure, mut second_best) = (None, None);
+        for server in &address.servers {
+            let place = format!("cannot connect to PostgreSQL at {server}");
+            let endpoints = login::endpoints(server).await.unwrap_or_else(|error| {
+                failure = Some(error.within(&place));
+                Vec::new()
+            });
+            for endpoint in &endpoints {
+                let started = tokio::time::timeout(address.timeout(), start(address, server, endpoint)).await;
+                match started.unwrap_or_else(|_| Err(login::unreachable("no answer within connect_timeout")))
+                {
+                    Ok((connection, role))
+                        if instance.map_or(role.suits(wanted), |it| it == role.instance) =>
+                    {
+                        return Ok(connection);
+                    }
+                    Ok((connection, _)) => second_best = second_best.or(Some(connection)),
+                    // A server's refusal says more than an address at which nothing listens.
+                    Err(_)
+                        if failure
+                            .as_ref()
+                            .is_some_and(|first| first.kind != datapump_model::Kind::Passing) => {}
+                    Err(error) => failure = Some(error.within(&place)),
+                }
+            }
+        }
+        match (second_best, instance, failure) {
+            (Some(connection), None, _) if wanted == "prefer-standby" => Ok(connection),
+            (Some(_), Some(_), None) => Err(errors::snapshot_lost()),
+            (_, _, Some(failure)) => Err(failure),
+            _ => Err(Error::passing(format!("no host of {address} is a {wanted} server"))
+                .advise("Check the hosts and target_session_attrs")),
+        }
+    }
+}
+
+struct Role {
+    instance: String,
+    standby: bool,
+    read_only: bool,
+}
+
+impl Role {
+    fn suits(&self, wanted: &str) -> bool {
+        match wanted {
+            "read-write" => !self.read_only,
+            "read-only" => self.read_only,
+            "primary" => !self.standby,
+            "standby" | "prefer-standby" => self.standby,
+            _ => true,
+        }
+    }
+}
+
+async fn start(address: &Address, server: &Server, endpoint: &Endpoint) -> Result<(Connection, Role)> {
+    let mut connection = login::login(address, server, endpoint).await?;
+    let mut settings = settings(connection.server_version(), address.get("options").unwrap_or(""))?;
+    settings += &format!("SELECT {INSTANCE}, pg_is_in_recovery(), current_setting('transaction_read_only')");
+    let [instance, standby, read_only] = connection.texts(&settings).await?;
+    Ok((connection, Role { instance, standby: standby == "t", read_only: read_only == "on" }))
+}
+
+fn settings(version: &str, options: &str) -> Result<String> {
+    let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok());
+    let major: u32 = major.filter(|major| *major >= OLDEST_VERSION).ok_or_else(|| {
+        Error::failed(format!(
+            "the server is PostgreSQL {version}, and Data Pump needs {OLDEST_VERSION} or later"
+        ))
+    })?;
+    let mut settings = SETTINGS.to_owned();
+    if major >= 17 {
+        settings += "SET transaction_timeout = 0;";
+    }
+    if !options.contains("lock_timeout") {
+        settings += "SET lock_timeout = '10s';";
+    }
+    Ok(settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_follow_the_version() {
+        assert!(settings("13.9 (Debian)", "").unwrap_err().message.contains("14 or later"));
+        assert!(!settings("16.1", "").unwrap().contains("SET transaction_timeout"));
+        assert!(settings("18beta1", "").unwrap().contains("SET transaction_timeout"));
+    }
+}

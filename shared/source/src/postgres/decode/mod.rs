@@ -1,0 +1,210 @@
+//! Binary `COPY` into Arrow, a block of rows at a time: first find every field and hash each row,
+//! then fill one column after another.
+
+mod column;
+mod numeric;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::collections::BTreeMap;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use bytes::{Buf, Bytes};
+use column::ColumnBuilder;
+use datapump_model::{ByteSize, Column, Error, Result, SliceId, arrow_schema};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::connect::{MESSAGE_HEADER, header};
+use super::types::Scalar;
+use crate::Rows;
+
+/// The signature, no flags and no extension. It shares a message with whatever comes first.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = &[0xff, 0xff];
+/// About this many fields are indexed at once, so that index and rows stay in the first cache level.
+const BLOCK_FIELDS: usize = 2048;
+
+/// Why a value cannot be held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    NotANumber,
+    DoesNotFit,
+    TooLate,
+    Shape,
+    TooLong,
+    Malformed,
+}
+
+/// Where a value is in the data.
+#[derive(Clone, Copy, Default)]
+struct Field {
+    start: u32,
+    /// Negative for NULL.
+    length: i32,
+}
+
+impl Field {
+    /// Reads the length at `at` and steps over the value, possibly to beyond the end of `data`.
+    #[inline(always)]
+    fn next(data: &[u8], at: &mut usize) -> Option<Self> {
+        let length = i32::from_be_bytes(data.get(*at..*at + 4)?.try_into().ok()?);
+        let start = *at + 4;
+        *at = start + length.max(0) as usize;
+        Some(Self { start: start as u32, length })
+    }
+
+    #[inline(always)]
+    fn is_null(self) -> bool {
+        self.length < 0
+    }
+
+    #[inline(always)]
+    fn value(self, data: &[u8]) -> Option<&[u8]> {
+        let start = self.start as usize;
+        data.get(start..start + usize::try_from(self.length).ok()?)
+    }
+}
+
+/// Decodes the output of any number of `COPY` statements with the same columns. An error ends its use.
+pub(crate) struct Decoder {
+    schema: SchemaRef,
+    columns: Vec<(String, ColumnBuilder)>,
+    batch_bytes: usize,
+    /// `block_rows` fields of the first column, then of the second, and so on.
+    index: Vec<Field>,
+    block_rows: usize,
+    /// Whether the present `COPY` has sent its header.
+    started: bool,
+    hashes: Vec<u128>,
+    source_bytes: usize,
+    infinite: BTreeMap<String, u64>,
+}
+
+impl Decoder {
+    pub fn new(columns: &[Column], arriving: &[Scalar], batch_bytes: usize) -> Self {
+        let builder = |(column, arriving): (&Column, &Scalar)| {
+            (column.source_name.clone(), ColumnBuilder::new(*arriving, &column.data_type))
+        };
+        // An odd number keeps the columns of the index from competing for the same cache lines.
+        let block_rows = (BLOCK_FIELDS / columns.len().max(1)).max(32) | 1;
+        Self {
+            schema: arrow_schema(columns),
+            columns: columns.iter().zip(arriving).map(builder).collect(),
+            batch_bytes: batch_bytes.clamp(1, 1 << 29),
+            index: vec![Field::default(); block_rows * columns.len()],
+            block_rows,
+            started: false,
+            hashes: Vec::new(),
+            source_bytes: 0,
+            infinite: BTreeMap::new(),
+        }
+    }
+
+    /// Each row also costs its hash.
+    pub fn is_full(&self) -> bool {
+        self.source_bytes + self.hashes.len() * size_of::<u128>() >= self.batch_bytes
+    }
+
+    /// Takes messages off the front until there are none or the batch is full.
+    pub fn feed(&mut self, messages: &mut Bytes) -> Result<()> {
+        while !messages.is_empty() && !self.is_full() {
+            let (rows, bytes) = self.index_block(messages).ok_or_else(malformed)?;
+            for ((name, builder), fields) in self.columns.iter_mut().zip(self.index.chunks(self.block_rows)) {
+                match builder.append(messages, &fields[..rows]) {
+                    Ok(0) => {}
+                    Ok(clamped) => *self.infinite.entry(name.clone()).or_default() += clamped,
+                    Err(refusal) => return Err(refuse(name, builder, refusal)),
+                }
+            }
+            messages.advance(bytes);
+        }
+        Ok(())
+    }
+
+    /// How many rows and bytes the block has. None if they are malformed.
+    fn index_block(&mut self, data: &[u8]) -> Option<(usize, usize)> {
+        let (mut rows, mut at) = (0, 0);
+        let width = u16::try_from(self.columns.len()).ok()?.to_be_bytes();
+        while at < data.len() && rows < self.block_rows && !self.is_full() {
+            let end = at + header(&data[at..])?.1;
+            let mut row = data.get(at + MESSAGE_HEADER..end)?;
+            if !self.started {
+                row = row.strip_prefix(COPY_HEADER)?;
+                self.started = true;
+            }
+            if *row.first_chunk::<2>()? != width {
+                (row == COPY_TRAILER).then_some(())?;
+                (self.started, at) = (false, end);
+                continue;
+            }
+            at = end - row.len() + width.len();
+            let mut slot = rows;
+            while let Some(field) = self.index.get_mut(slot) {
+                *field = Field::next(data, &mut at)?;
+                slot += self.block_rows;
+            }
+            (at == end).then_some(())?;
+            self.hashes.push(xxh3_128(row));
+            self.source_bytes += row.len();
+            rows += 1;
+        }
+        Some((rows, at))
+    }
+
+    /// The rows since the last call, if there are any.
+    pub fn finish(&mut self, slice: SliceId) -> Result<Option<Rows>> {
+        let count = self.hashes.len();
+        if count == 0 {
+            return Ok(None);
+        }
+        let finish = |(name, builder): &mut (String, ColumnBuilder)| {
+            builder.finish().map_err(|why| refuse(name, builder, why))
+        };
+        let arrays = self.columns.iter_mut().map(finish).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        Ok(Some(Rows {
+            slice,
+            batch: RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?,
+            hashes: std::mem::replace(&mut self.hashes, Vec::with_capacity(count + count / 8)),
+            source_bytes: std::mem::take(&mut self.source_bytes) as u64,
+            infinite: std::mem::take(&mut self.infinite),
+        }))
+    }
+
+    /// Blames the longest value that starts in what was kept of a message that is too long.
+    pub fn refuse_cut(&self, kept: &[u8]) -> Error {
+        let mut at = MESSAGE_HEADER + if self.started { 0 } else { COPY_HEADER.len() } + 2;
+        let lengths =
+            self.columns.iter().map_while(|(name, _)| Some((Field::next(kept, &mut at)?.length, name)));
+        let Some((length, name)) = lengths.max() else { return malformed() };
+        Error::failed(format!(
+            "column {name:?} holds a value of {}, and this worker's memory allows rows of {}",
+            ByteSize(length.max(0) as u64),
+            ByteSize(kept.len() as u64)
+        ))
+        .advise(format!("Give the run more memory, or set exclude_columns = [{name:?}]"))
+    }
+}
+
+fn malformed() -> Error {
+    Error::failed("PostgreSQL sent rows that are not in the binary COPY format")
+        .advise("Connect directly, not through a proxy that rewrites them")
+}
+
+fn refuse(name: &str, builder: &ColumnBuilder, refusal: Refusal) -> Error {
+    let wanted = &builder.wanted;
+    let what = match refusal {
+        Refusal::NotANumber => format!("NaN or an infinity, which {wanted} cannot hold"),
+        Refusal::DoesNotFit => format!("a number that {wanted} cannot hold without rounding or overflow"),
+        Refusal::TooLate => "a time after the year 294,246, which Parquet cannot hold".to_owned(),
+        Refusal::Shape => "an array that has several dimensions or does not start at index 1".to_owned(),
+        Refusal::TooLong => "more than 2 GB in one batch".to_owned(),
+        Refusal::Malformed => format!("a value that is not a valid {wanted}"),
+    };
+    let bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let key = if bare { name.to_owned() } else { format!("{name:?}") };
+    Error::failed(format!("column {name:?} holds {what}"))
+        .advise(format!("To copy it as text, set types = {{ {key} = \"string\" }} in its [[table]]"))
+}

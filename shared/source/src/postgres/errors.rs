@@ -1,0 +1,126 @@
+//! Turns what the server and the driver report into a cause and a cure.
+
+use datapump_model::names::quote;
+use datapump_model::{Error, Kind, TableId};
+use tokio_postgres::error::DbError;
+
+use super::Address;
+
+pub fn snapshot_lost() -> Error {
+    Error::failed("the run's snapshot is gone: the connection that held it ended, or this is another server")
+        .advise("Run again, against one instance and not through a pooler or a reader endpoint")
+}
+
+pub fn table_changed() -> Error {
+    Error::failed(
+        "it was truncated, rewritten, altered, renamed or dropped after the run's snapshot was taken",
+    )
+    .advise("Run again")
+}
+
+pub fn row_security() -> Error {
+    Error::failed("row-level security would hide rows from this role")
+        .advise("Use a role that is exempt (ALTER ROLE ... BYPASSRLS), or exclude the table")
+}
+
+/// The cure for a table that a role may not read.
+pub fn grant(table: &TableId, user: &str) -> String {
+    let (schema, name, user) = (quote(&table.schema), quote(&table.name), quote(user));
+    format!(
+        "Run: GRANT USAGE ON SCHEMA {schema} TO {user}; GRANT SELECT ON {schema}.{name} TO {user}; \
+         or leave what it may not read out with `exclude` or `exclude_columns`"
+    )
+}
+
+/// The driver's own words say little without their causes.
+fn chain(error: &tokio_postgres::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+fn io_cause(error: &tokio_postgres::Error) -> Option<&std::io::Error> {
+    std::error::Error::source(error)?.downcast_ref()
+}
+
+pub fn explain(error: &tokio_postgres::Error) -> Error {
+    match error.as_db_error() {
+        Some(reported) => from_server(reported),
+        None if error.is_closed() || io_cause(error).is_some() => {
+            Error::passing(format!("the connection to PostgreSQL was lost ({})", chain(error)))
+                .advise("Check the network and the server's log, and run again")
+        }
+        None => Error::failed(chain(error)),
+    }
+}
+
+pub fn at_login(error: &tokio_postgres::Error, address: &Address) -> Error {
+    const PASSWORD: &str = "Give the right one in the URL, in PGPASSWORD, or in ~/.pgpass with mode 0600";
+    let Some(reported) = error.as_db_error() else {
+        return match chain(error) {
+            cause if cause.contains("password missing") => {
+                Error::failed(format!("the server wants a password for user {}", quote(address.user())))
+                    .advise(PASSWORD)
+            }
+            cause if io_cause(error).is_some_and(|io| io.kind() == std::io::ErrorKind::InvalidData) => {
+                Error::failed(cause).advise("Check the port, and sslcert and sslkey")
+            }
+            _ => explain(error),
+        };
+    };
+    let refused = Error::failed(reported.message());
+    match reported.code().code() {
+        "28P01" => refused.advise(PASSWORD),
+        "28000" => refused.advise("Check the user's name, and that pg_hba.conf lets it in with this sslmode"),
+        "3D000" => refused.advise("Check the database's name"),
+        "42501" => refused.advise(format!(
+            "Run: GRANT CONNECT ON DATABASE {} TO {}",
+            quote(address.database_or_default()),
+            quote(address.user())
+        )),
+        // No row has been read yet, so the server's words are safe to keep.
+        _ => Some(from_server(reported)).filter(|error| error.kind == Kind::Passing).unwrap_or(refused),
+    }
+}
+
+/// How [`explain`] starts a refusal that a `GRANT` would mend.
+pub const DENIED: &str = "a grant is missing";
+
+fn from_server(error: &DbError) -> Error {
+    let (code, message) = (error.code().code(), error.message());
+    let passing = |cure| Error::passing(message).advise(cure);
+    match (code, error.routine().unwrap_or("")) {
+        (_, "ImportSnapshot" | "SetTransactionSnapshot") => snapshot_lost(),
+        (_, "check_enable_rls") => row_security(),
+        // A function that a view calls may put anything in its message, under any code.
+        (_, "exec_stmt_raise") => may_quote_rows(error),
+        ("42P01" | "42703" | "3F000", _) if error.where_().is_none() => table_changed().within(message),
+        ("42501", _) => Error::failed(message).within(DENIED),
+        ("55P03", _) => {
+            Error::passing("another session held an exclusive lock on it for longer than lock_timeout")
+                .advise("Run again when that session's DDL is done")
+        }
+        ("40001" | "40P01", _) => passing(
+            "On a standby, turn hot_standby_feedback on and raise max_standby_streaming_delay; then run again",
+        ),
+        ("53300", _) => {
+            passing("Lower max_connections for this cluster, or raise the server's or the role's limit")
+        }
+        _ if ["08", "53", "57"].iter().any(|class| code.starts_with(class)) => {
+            passing("Check the server's log, and run again")
+        }
+        _ if ["0A", "25", "42", "54", "55", "58", "XX"].iter().any(|class| code.starts_with(class)) => {
+            Error::failed(format!("PostgreSQL reported: {message} (SQLSTATE {code})"))
+        }
+        ("22021" | "22P05", _) => may_quote_rows(error)
+            .advise("Some text has no form in UTF-8: mend it, or put its column in exclude_columns"),
+        _ => may_quote_rows(error),
+    }
+}
+
+fn may_quote_rows(error: &DbError) -> Error {
+    Error::failed(format!(
+        "PostgreSQL could not produce a row (SQLSTATE {}); its log says why",
+        error.code().code()
+    ))
+    .with_sample(error.message())
+}

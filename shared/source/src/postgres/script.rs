@@ -1,0 +1,240 @@
+//! The SQL of one reading transaction: import the snapshot, lock and check each table, copy.
+//!
+//! `TRUNCATE`, rewrites and renames ignore snapshots, and so do the functions that the checks call.
+//! Each check holds the table's lock first, so what it finds stays true until the commit.
+
+use std::collections::HashMap;
+
+use datapump_model::names::quote;
+use datapump_model::{Error, Horizon, Result, SliceId};
+use serde::{Deserialize, Serialize};
+
+use super::Moment;
+use super::select::{Selection, literal, number_array};
+use crate::{Read, Segment, Slice};
+
+/// Leaves the planner only the scan that reads just the pages asked for.
+const BY_PAGE_RANGE: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; \
+    SET LOCAL enable_indexonlyscan = off; SET LOCAL enable_bitmapscan = off;";
+
+/// How to reach a segment's rows, and what it was like at the snapshot.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SegmentAccess {
+    /// The quoted name and the OID of what goes after `FROM`.
+    pub relation: String,
+    pub oid: u32,
+    /// Zero where the segment has no storage.
+    pub filenode: u32,
+    /// The table's attnum and the relation's, for the columns where they differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attnums: Vec<(i16, i16)>,
+    pub route: Route,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Route {
+    /// The relation itself, by page range.
+    #[default]
+    Pages,
+    /// The relation itself, all at once: it is foreign, or the role may not read `ctid`.
+    Whole,
+    View,
+    /// A leaf that the role may read only through its partitioned table.
+    Parent {
+        /// Lets the planner skip the other leaves.
+        constraint: Option<String>,
+        /// No row of the snapshot is on or after this page.
+        pages: Option<u64>,
+    },
+    /// A whole partitioned table, of which the role may read only some columns.
+    Tree {
+        leaves: Vec<u32>,
+    },
+}
+
+pub(super) struct Script {
+    pub sql: String,
+    /// The first so many `COPY` statements each give `t` if their table is as it was.
+    pub checks: usize,
+    /// What each of the others reads.
+    pub copies: Vec<SliceId>,
+}
+
+/// Writes the scripts for some columns of one table.
+pub(super) struct Scripts<'a> {
+    pub selection: Selection<'a>,
+    segments: HashMap<u32, &'a Segment>,
+    begin: String,
+}
+
+impl<'a> Scripts<'a> {
+    pub fn new(read: &'a Read, moment: &Moment) -> Result<Self> {
+        if let Some(problem) = &read.table.problem {
+            return Err(problem.clone());
+        }
+        let segments = read.table.segments.iter().map(|segment| (segment.id, segment)).collect();
+        Ok(Self { selection: Selection::new(&read.table, &read.columns)?, segments, begin: moment.begin() })
+    }
+
+    /// One `COPY` of rows for each slice.
+    pub fn rows(&self, slices: &[Slice]) -> Result<Script> {
+        self.transaction(slices, |segment, slices| {
+            let copy = |slice: &Slice| {
+                let start = (slice.start > 0).then(|| tid(slice.start));
+                let rows = rows_of(segment, start, end_of(segment, slice).map(tid));
+                (slice.id, format!("SELECT {} {rows}", self.selection.list))
+            };
+            slices.iter().map(copy).collect()
+        })
+    }
+
+    /// One `COPY` for each segment, of the id and row count of its slices that have no new row version.
+    pub fn unchanged(&self, slices: &[Slice], since: &Horizon) -> Result<Script> {
+        self.transaction(slices, |segment, slices| {
+            let range = |slice: &Slice| {
+                let end = tid(end_of(segment, slice).unwrap_or(u64::MAX));
+                format!("('{}'::int8, {}, {end})", slice.id.0.cast_signed(), tid(slice.start))
+            };
+            // Read as unsigned, ages order the recent past rightly. An ancient, frozen xmin can at
+            // worst pass for a recent one. A subtransaction's id is above its parent's.
+            let query = format!(
+                "SELECT s.id, c.total FROM (VALUES {}) s(id, first, beyond), \
+                 LATERAL (SELECT count(*) AS total, min(age(t.xmin)::oid) AS youngest {}) c \
+                 WHERE c.total = 0 OR c.youngest > age('{}'::xid)::oid",
+                slices.iter().map(range).collect::<Vec<_>>().join(", "),
+                rows_of(segment, Some("s.first".to_owned()), Some("s.beyond".to_owned())),
+                since.xmin as u32,
+            );
+            vec![(SliceId::new(segment.id, 0), query)]
+        })
+    }
+
+    fn transaction(
+        &self,
+        slices: &[Slice],
+        queries: impl Fn(&Segment, &[Slice]) -> Vec<(SliceId, String)>,
+    ) -> Result<Script> {
+        let mut script = Script { sql: self.begin.clone(), checks: 0, copies: Vec::new() };
+        let mut copies = String::new();
+        for slices in slices.chunk_by(|a, b| a.id.segment() == b.id.segment()) {
+            let segment = slices.first().and_then(|slice| self.segment(slice));
+            let segment =
+                segment.ok_or_else(|| Error::failed("a slice names a segment that the table lacks"))?;
+            script.sql += &self.check(segment);
+            script.checks += 1;
+            if copies.is_empty() && !matches!(segment.access.route, Route::View | Route::Tree { .. }) {
+                copies += BY_PAGE_RANGE;
+            }
+            // What can only be read whole is all in its first unit.
+            let slices: Vec<_> =
+                slices.iter().filter(|slice| slice.start == 0 || is_paged(segment)).copied().collect();
+            for (slice, query) in queries(segment, &slices) {
+                copies += &format!("COPY ({query}) TO STDOUT (FORMAT binary);");
+                script.copies.push(slice);
+            }
+        }
+        script.sql += &copies;
+        script.sql += "COMMIT";
+        Ok(script)
+    }
+
+    pub fn segment(&self, slice: &Slice) -> Option<&Segment> {
+        self.segments.get(&slice.id.segment()).copied()
+    }
+
+    fn check(&self, segment: &Segment) -> String {
+        let SegmentAccess { relation, oid, filenode, attnums, route } = &segment.access;
+        let (id, columns) = (segment.id, &self.selection.sources);
+        let attnum = |own: i16| attnums.iter().find(|pair| pair.0 == own).map_or(own, |pair| pair.1);
+        let list = |item: fn(&str) -> String| {
+            columns.iter().map(|column| item(&column.name)).collect::<Vec<_>>().join(", ")
+        };
+        let mut conditions = vec![
+            format!("{}::regclass::oid = '{oid}'", literal(relation)),
+            format!("coalesce(pg_relation_filenode('{id}'), 0) = '{filenode}'"),
+            format!(
+                "ARRAY[{}]::oid[] = {}",
+                list(|name| format!("pg_typeof(t.{})", quote(name))),
+                number_array(columns.iter().map(|column| column.access.type_oid))
+            ),
+            format!(
+                "ARRAY(SELECT (pg_identify_object_as_address('pg_class'::regclass, '{oid}', unnest({}::int[]))).object_names[3]) \
+                 = ARRAY[{}]::text[]",
+                number_array(columns.iter().map(|column| attnum(column.access.attnum))),
+                list(literal)
+            ),
+        ];
+        conditions.extend(route_conditions(segment));
+        // Naming a relation locks it, but only planning to read it locks what lies beneath.
+        let lock = match route {
+            Route::Pages | Route::Whole => String::new(),
+            _ => format!("SELECT {} LIMIT 0;", rows_of(segment, None, None)),
+        };
+        let conditions = conditions.join(" AND ");
+        format!(
+            "{lock} COPY (SELECT {conditions} FROM (SELECT) one LEFT JOIN ONLY {relation} t ON false) TO STDOUT;"
+        )
+    }
+}
+
+/// What else must hold when rows are read through another relation.
+fn route_conditions(segment: &Segment) -> Vec<String> {
+    // `pg_class` is as the snapshot saw it, and the function gives the present.
+    const NONE_REWRITTEN: &str = "NOT EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation \
+        WHERE l.pid = pg_backend_pid() AND c.relkind IN ('r', 'm') AND c.relfilenode NOT IN (0, pg_relation_filenode(c.oid)))";
+    let (id, oid) = (segment.id, segment.access.oid);
+    match &segment.access.route {
+        Route::Pages | Route::Whole => Vec::new(),
+        Route::View => vec![NONE_REWRITTEN.to_owned()],
+        Route::Parent { constraint, .. } => {
+            let attached = format!("'{oid}' IN (SELECT relid::oid FROM pg_partition_ancestors('{id}'))");
+            let bounds = constraint
+                .as_ref()
+                .map(|was| format!("pg_get_partition_constraintdef('{id}') = {}", literal(was)));
+            [attached].into_iter().chain(bounds).collect()
+        }
+        // A leaf that was created after the snapshot has no row in it, and the join leaves it out.
+        Route::Tree { leaves } => vec![
+            NONE_REWRITTEN.to_owned(),
+            format!(
+                "ARRAY(SELECT c.oid FROM pg_partition_tree('{oid}') p JOIN pg_class c ON c.oid = p.relid \
+                 WHERE p.isleaf ORDER BY 1) = {}",
+                number_array(leaves)
+            ),
+        ],
+    }
+}
+
+fn is_paged(segment: &Segment) -> bool {
+    matches!(segment.access.route, Route::Pages | Route::Parent { .. }) && segment.access.filenode != 0
+}
+
+fn end_of(segment: &Segment, slice: &Slice) -> Option<u64> {
+    match segment.access.route {
+        // An open end would scan the rest of every leaf that the planner could not skip.
+        Route::Parent { pages, .. } => slice.end.or(pages),
+        _ => slice.end,
+    }
+}
+
+fn tid(page: u64) -> String {
+    // The very last page number means "invalid".
+    format!("'({},0)'::tid", page.min(u64::from(u32::MAX - 1)))
+}
+
+/// The `FROM` and `WHERE` of a segment's rows between two `tid` expressions.
+fn rows_of(segment: &Segment, start: Option<String>, end: Option<String>) -> String {
+    let SegmentAccess { relation, route, .. } = &segment.access;
+    let mut conditions = vec!["true".to_owned()];
+    if is_paged(segment) {
+        conditions.extend(start.map(|start| format!("t.ctid >= {start}")));
+        conditions.extend(end.map(|end| format!("t.ctid < {end}")));
+    }
+    if let Route::Parent { constraint, .. } = route {
+        conditions.push(format!("t.tableoid = '{}'", segment.id));
+        conditions.extend(constraint.as_ref().map(|constraint| format!("({constraint})")));
+    }
+    let only = if matches!(route, Route::Pages | Route::Whole) { "ONLY " } else { "" };
+    format!("FROM {only}{relation} t WHERE {}", conditions.join(" AND "))
+}
