@@ -1,1 +1,23 @@
-//! SQL expressions and queries over the lake.
+//! SQL expressions over rows, and read-only queries over the lake. No other crate knows DataFusion.
+
+mod compile;
+mod convert;
+mod dialect;
+mod layout;
+mod partitioner;
+mod predicate;
+mod print;
+mod query;
+mod scope;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod time;
+
+pub use convert::{Conversion, convert_exactly};
+pub use layout::{advice, layout, sort_keys};
+pub use partitioner::Partitioner;
+pub use predicate::Predicate;
+pub use print::{Format, print};
+pub use query::{Answer, QueryFile, QueryTable, Scanned, Tables, query};
+pub use syntax::check_syntax;

@@ -1,0 +1,125 @@
+//! Changes of type that keep every value, or fail.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Decimal128Array, ListArray, RecordBatch, new_empty_array, new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::datatypes::{DataType, Decimal128Type};
+use arrow::util::display::array_value_to_string;
+use chrono_tz::Tz;
+use datapump_model::{Column, ColumnId, ColumnType, Error, Kind, Result};
+
+use crate::compile::{Compiled, type_name};
+use crate::time;
+
+/// A `migrate` expression, with the cast to the column's new type.
+#[derive(Debug, Clone)]
+pub struct Conversion {
+    compiled: Compiled,
+    to: ColumnType,
+    inputs: Vec<ColumnId>,
+}
+
+impl Conversion {
+    /// `columns` are as the old files hold them.
+    pub fn new(expr: &str, columns: &[Column], to: &ColumnType, time_zone: Tz) -> Result<Self> {
+        let compiled = Compiled::new(expr, columns, time_zone, None)?;
+        convert_exactly(&new_empty_array(&compiled.data_type), to).map_err(|error| {
+            let cure = "Convert it in the expression, with CAST or AT TIME ZONE";
+            error.within(expr).advise(cure).with_kind(Kind::Usage)
+        })?;
+        Ok(Self { inputs: compiled.input_ids(), compiled, to: to.clone() })
+    }
+
+    pub fn inputs(&self) -> &[ColumnId] {
+        &self.inputs
+    }
+
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        convert_exactly(&self.compiled.evaluate(batch)?, &self.to)
+    }
+}
+
+/// The same values as `to.arrow()`. Nothing is rounded, cut short or turned into NULL.
+pub fn convert_exactly(array: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
+    use ColumnType as To;
+    let (from, target) = (array.data_type(), to.arrow());
+    match (from, to) {
+        // Arithmetic can leave more digits in a decimal than its type declares.
+        (DataType::Decimal128(..), To::Decimal { .. }) => there_and_back(array, to),
+        _ if *from == target => Ok(array.clone()),
+        (DataType::Null, _) => Ok(new_null_array(&target, array.len())),
+        (DataType::List(_), To::Array(element)) => convert_list(array.as_list(), element),
+        (DataType::Utf8View | DataType::LargeUtf8, _) => convert_exactly(&cast(array, &DataType::Utf8)?, to),
+        (DataType::Utf8, _) if to.digits().is_some() => there_and_back(&parse_numbers(array, to)?, to),
+        (DataType::Timestamp(..), To::String) => Ok(time::utc_text(array)?),
+        (DataType::Boolean | DataType::Date32, To::String)
+        | (DataType::BinaryView | DataType::LargeBinary, To::Binary)
+        | (DataType::Float32, To::Double) => Ok(cast(array, &target)?),
+        (_, To::String) if from.is_integer() || from.is_decimal() => Ok(cast(array, &target)?),
+        (DataType::Date32 | DataType::Timestamp(_, None), To::Date | To::Timestamp)
+        | (DataType::Timestamp(_, Some(_)), To::TimestampTz) => there_and_back(array, to),
+        _ if from.is_numeric() && target.is_numeric() => there_and_back(array, to),
+        _ => Err(Error::failed(format!("type {} does not convert to {to} by itself", type_name(from)))),
+    }
+}
+
+fn convert_list(lists: &ListArray, element: &ColumnType) -> Result<ArrayRef> {
+    // A slice shares its elements with rows outside it, which must not be judged.
+    let offsets = lists.offsets();
+    let start = offsets.iter().next().map_or(0, |offset| *offset as usize);
+    let used = lists.values().slice(start, offsets.lengths().sum());
+    let (offsets, values) = (OffsetBuffer::from_lengths(offsets.lengths()), convert_exactly(&used, element)?);
+    Ok(Arc::new(ListArray::try_new(element.element_field(), offsets, values, lists.nulls().cloned())?))
+}
+
+/// A cast lost nothing if casting back gives what it started from.
+fn there_and_back(array: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
+    let mut converted = cast(array, &to.arrow())?;
+    if let ColumnType::Decimal { precision, scale } = to {
+        let wide = cast(&converted, &DataType::Decimal128(*precision, scale.cast_signed()))?;
+        let fitting = wide.as_primitive::<Decimal128Type>().null_if_overflow_precision(*precision);
+        converted = cast(&fitting.with_data_type(wide.data_type().clone()), &to.arrow())?;
+    }
+    match distinct(array, &cast(&converted, array.data_type())?)?.values().set_indices().next() {
+        Some(row) => Err(does_not_fit(to, &array_value_to_string(array, row)?)),
+        None => Ok(converted),
+    }
+}
+
+fn does_not_fit(to: &ColumnType, value: &str) -> Error {
+    Error::failed(format!("a value does not fit {to} exactly. Choose a type that holds it, such as string"))
+        .with_sample(value)
+}
+
+fn parse_numbers(texts: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
+    let (_, scale) = to.digits().unwrap_or_default();
+    let parse = |text| scaled(text, scale).ok_or_else(|| does_not_fit(to, text));
+    let numbers: Decimal128Array =
+        texts.as_string::<i32>().iter().map(|text| text.map(parse).transpose()).collect::<Result<_>>()?;
+    Ok(Arc::new(numbers.with_precision_and_scale(ColumnType::MAX_PRECISION, scale.cast_signed())?))
+}
+
+/// The number times 10^scale, if that is whole. Arrow's own parser rounds.
+fn scaled(text: &str, scale: u8) -> Option<i128> {
+    let (mantissa, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = [whole, fraction].concat();
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let exponent = i64::from(exponent.parse::<i32>().ok()?);
+    let significant = digits.trim_end_matches('0');
+    if significant.is_empty() {
+        return Some(0);
+    }
+    let zeros = exponent + i64::from(scale) + whole.len() as i64 - significant.len() as i64;
+    let value =
+        significant.parse::<i128>().ok()?.checked_mul(10_i128.checked_pow(zeros.try_into().ok()?)?)?;
+    Some(if mantissa.starts_with('-') { -value } else { value })
+}

@@ -1,0 +1,129 @@
+//! The functions, types and options that expressions and queries share.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
+use datafusion::sql::planner::ParserOptions;
+use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
+use datapump_model::ColumnType;
+
+use crate::time;
+
+pub(crate) static DIALECT: LazyLock<Dialect> = LazyLock::new(|| {
+    let mut functions = HashMap::new();
+    for function in SessionStateDefaults::default_scalar_functions().into_iter().chain(time::functions()) {
+        for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
+            functions.insert(name.to_owned(), function.clone());
+        }
+    }
+    Dialect { functions, planners: SessionStateDefaults::default_expr_planners(), options: Arc::default() }
+});
+
+pub(crate) fn is_aggregate(name: &str) -> bool {
+    static NAMES: LazyLock<HashSet<String>> = LazyLock::new(|| {
+        let functions = SessionStateDefaults::default_aggregate_functions();
+        functions.iter().map(|function| function.name().to_owned()).collect()
+    });
+    NAMES.contains(&name.to_ascii_lowercase())
+}
+
+pub(crate) fn parser_options() -> ParserOptions {
+    ParserOptions::new().with_parse_float_as_decimal(true).with_map_string_types_to_utf8view(false)
+}
+
+/// How DataFusion holds a lake type. Its arithmetic needs the room of 128-bit decimals.
+pub(crate) fn engine_type(data_type: &ColumnType) -> DataType {
+    match data_type {
+        ColumnType::Decimal { precision, scale } => DataType::Decimal128(*precision, scale.cast_signed()),
+        ColumnType::Array(element) => DataType::new_list(engine_type(element), true),
+        other => other.arrow(),
+    }
+}
+
+/// Makes `TIMESTAMP` microseconds, since nanoseconds end in 2262, and `UUID` text, as the lake has it.
+#[derive(Debug)]
+pub(crate) struct LakeTypes;
+
+impl TypePlanner for LakeTypes {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let data_type = match sql_type {
+            ast::DataType::Timestamp(Some(..6), _) => {
+                return plan_err!("timestamps have six decimals. Use TIMESTAMP, and date_trunc to drop some");
+            }
+            ast::DataType::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                ColumnType::TimestampTz
+            }
+            ast::DataType::Timestamp(..) => ColumnType::Timestamp,
+            ast::DataType::Uuid => ColumnType::String,
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", data_type.arrow(), true))))
+    }
+}
+
+/// All that planning a scalar expression needs, without a session.
+pub(crate) struct Dialect {
+    functions: HashMap<String, Arc<ScalarUDF>>,
+    planners: Vec<Arc<dyn ExprPlanner>>,
+    options: Arc<ConfigOptions>,
+}
+
+impl ContextProvider for Dialect {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        plan_err!("an expression cannot read the table {name}")
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.planners
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(LakeTypes))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.functions.get(name).cloned()
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_aggregate_meta(&self, _: &str) -> Option<Arc<AggregateUDF>> {
+        None
+    }
+
+    fn get_window_meta(&self, _: &str) -> Option<Arc<WindowUDF>> {
+        None
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.options
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.functions.keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

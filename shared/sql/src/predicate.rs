@@ -1,0 +1,76 @@
+//! Conditions on rows: `changed_when` and `--where`.
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::prep_null_mask_filter;
+use arrow::datatypes::DataType;
+use chrono_tz::Tz;
+use datapump_model::{Column, ColumnId, Error, Layout, Result, Shape, Timestamp};
+
+use crate::compile::{Compiled, type_name};
+use crate::partitioner::Level;
+use crate::scope::values_in;
+
+#[derive(Debug, Clone)]
+pub struct Predicate {
+    compiled: Compiled,
+    /// The partitions that it names, each under a column id that no real column has.
+    partitions: Vec<(ColumnId, Level)>,
+    inputs: Vec<ColumnId>,
+}
+
+impl Predicate {
+    /// `now()` and `current_date` stand for `now`.
+    pub fn new(expr: &str, columns: &[Column], time_zone: Tz, now: Timestamp) -> Result<Self> {
+        let shape = Shape { columns: columns.to_vec(), layout: Layout::default() };
+        Self::with_partitions(expr, &shape, time_zone, now)
+    }
+
+    /// The names of the partitions may be used too. Their values are worked out from the row.
+    pub fn with_partitions(expr: &str, shape: &Shape, time_zone: Tz, now: Timestamp) -> Result<Self> {
+        let computed = shape.layout.columns.iter().filter(|level| level.bare.is_none());
+        let computed: Vec<_> = (0..=ColumnId::MAX).rev().zip(computed).collect();
+        let mut scope = shape.columns.clone();
+        scope.extend(
+            computed.iter().map(|(id, level)| Column::new(*id, &level.name, level.data_type.clone())),
+        );
+        let compiled = Compiled::new(expr, &scope, time_zone, Some(now))?;
+        if compiled.data_type != DataType::Boolean {
+            return Err(Error::usage(format!(
+                "{expr} is of type {}, not true or false. Compare it with something",
+                type_name(&compiled.data_type)
+            )));
+        }
+        let (mut inputs, mut partitions) = (Vec::new(), Vec::new());
+        for id in compiled.input_ids() {
+            match computed.iter().find(|(other, _)| *other == id) {
+                Some((_, column)) => {
+                    let level = Level::new(column, &shape.columns, shape.layout.time_zone)?;
+                    inputs.extend(level.compiled.input_ids());
+                    partitions.push((id, level));
+                }
+                None => inputs.push(id),
+            }
+        }
+        inputs.sort_unstable();
+        inputs.dedup();
+        Ok(Self { compiled, partitions, inputs })
+    }
+
+    /// The columns that a batch must hold. It may hold others, in any order.
+    pub fn inputs(&self) -> &[ColumnId] {
+        &self.inputs
+    }
+
+    /// Which rows it selects. NULL counts as false.
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let selected = self.compiled.evaluate_with(batch.num_rows(), |column| {
+            match self.partitions.iter().find(|(id, _)| *id == column.id) {
+                Some((_, level)) => level.values(batch),
+                None => values_in(batch, column),
+            }
+        })?;
+        let selected =
+            selected.as_boolean_opt().ok_or_else(|| Error::failed("the condition is not boolean"))?;
+        Ok(if selected.nulls().is_some() { prep_null_mask_filter(selected) } else { selected.clone() })
+    }
+}

@@ -1,0 +1,161 @@
+//! A lake table as DataFusion scans it.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{self as df, DFSchema, ScalarValue, Statistics};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datapump_model::{ColumnType, Result};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::reader::{PlainSchema, Readers};
+use super::{QueryTable, session};
+use crate::dialect::engine_type;
+
+#[derive(Debug)]
+pub(super) struct LakeTable {
+    /// With names as the files spell them.
+    stored: TableSchema,
+    /// With names in lower case.
+    shown: SchemaRef,
+    /// Each with its number of rows.
+    files: Vec<(ObjectMeta, u64)>,
+    /// One row of partition values for each file.
+    partitions: RecordBatch,
+    readers: Arc<Readers>,
+}
+
+fn field(name: &str, data_type: &ColumnType) -> FieldRef {
+    Arc::new(Field::new(name, engine_type(data_type), true))
+}
+
+impl LakeTable {
+    pub fn new(table: QueryTable, readers: Arc<Readers>) -> Result<Self> {
+        let in_files: Vec<_> =
+            table.columns.iter().map(|column| field(&column.name, &column.data_type)).collect();
+        let in_paths: Vec<_> = table
+            .partition_columns
+            .iter()
+            .map(|(name, data_type)| field(&name.to_lowercase(), data_type))
+            .collect();
+        let shown = in_files.iter().chain(&in_paths);
+        let shown: Vec<_> =
+            shown.map(|field| Field::clone(field).with_name(field.name().to_lowercase())).collect();
+
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        let values = in_paths.iter().enumerate().map(|(level, field)| {
+            let texts = table.files.iter().map(|file| file.partition.0.get(level)?.as_deref());
+            cast_with_options(&texts.collect::<StringArray>(), field.data_type(), &strict)
+        });
+        let partitions = RecordBatch::try_new_with_options(
+            Arc::new(Schema::new(in_paths.clone())),
+            values.collect::<Result<_, _>>()?,
+            &RecordBatchOptions::new().with_row_count(Some(table.files.len())),
+        )?;
+
+        let files = table.files.iter().map(|file| {
+            let blank = PartitionedFile::new("", file.bytes).object_meta;
+            Ok((ObjectMeta { location: Path::parse(&file.path)?, ..blank }, file.rows))
+        });
+        let files: Vec<_> = files.collect::<Result<_>>()?;
+        readers.scanned.offer(files.iter().map(|(file, _)| file.location.clone()));
+        let stored =
+            TableSchema::builder(Arc::new(Schema::new(in_files))).with_table_partition_cols(in_paths).build();
+        Ok(Self { stored, shown: Arc::new(Schema::new(shown)), files, partitions, readers })
+    }
+
+    /// The files whose partition values pass, with those values, and how many rows they hold.
+    fn prune(&self, state: &dyn Session, filters: &[Expr]) -> df::Result<(Vec<PartitionedFile>, u64)> {
+        let schema = DFSchema::try_from(self.partitions.schema())?;
+        // A filter that needs other columns, or fails here, is left for the rows to decide.
+        let verdict = |filter: &Expr| {
+            let filter = state.create_physical_expr(filter.clone(), &schema).ok()?;
+            filter
+                .evaluate(&self.partitions)
+                .ok()?
+                .into_array(self.files.len())
+                .ok()?
+                .as_boolean_opt()
+                .cloned()
+        };
+        let mut passes = vec![true; self.files.len()];
+        for verdict in filters.iter().filter(|filter| !filter.is_volatile()).filter_map(verdict) {
+            passes.iter_mut().zip(&verdict).for_each(|(passes, verdict)| *passes &= verdict == Some(true));
+        }
+        let (mut files, mut total) = (Vec::new(), 0);
+        for ((index, (file, rows)), _) in
+            self.files.iter().enumerate().zip(passes).filter(|(_, passes)| *passes)
+        {
+            let values =
+                self.partitions.columns().iter().map(|level| ScalarValue::try_from_array(level, index));
+            let values = values.collect::<df::Result<_>>()?;
+            files.push(PartitionedFile::new_from_meta(file.clone()).with_partition_values(values));
+            total += rows;
+        }
+        Ok((files, total))
+    }
+}
+
+#[async_trait]
+impl TableProvider for LakeTable {
+    fn schema(&self) -> SchemaRef {
+        self.shown.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// The filters stay in the plan, from where DataFusion passes them to the row groups' statistics.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> df::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> df::Result<Arc<dyn ExecutionPlan>> {
+        let projection =
+            projection.map_or_else(|| (0..self.shown.fields().len()).collect(), <[usize]>::to_vec);
+        let (files, rows) = self.prune(state, filters)?;
+        if files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(Arc::new(self.shown.project(&projection)?))));
+        }
+        let source = ParquetSource::new(self.stored.clone())
+            .with_parquet_file_reader_factory(self.readers.clone())
+            .with_schema_provider(Arc::new(PlainSchema));
+        // With an exact count, count(*) would repeat the manifest instead of reading the files.
+        let statistics = Statistics::new_unknown(self.stored.table_schema())
+            .with_num_rows(Precision::Inexact(rows as usize));
+        let config = FileScanConfigBuilder::new(session::store_url()?, Arc::new(source))
+            .with_file_groups(FileGroup::new(files).split_files(state.config().target_partitions()))
+            .with_statistics(statistics)
+            .with_projection_indices(Some(projection))?
+            .with_limit(limit)
+            .build();
+        let scan: Arc<dyn ExecutionPlan> = DataSourceExec::from_data_source(config);
+        let stored = scan.schema();
+        let renamed = stored.fields().iter().enumerate().map(|(index, field)| {
+            (Arc::new(Column::new(field.name(), index)) as Arc<dyn PhysicalExpr>, field.name().to_lowercase())
+        });
+        Ok(Arc::new(ProjectionExec::try_new(renamed, scan)?))
+    }
+}
