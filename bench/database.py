@@ -1,0 +1,75 @@
+"""The benchmark's Postgres. Its tables take minutes to make, so they are kept between runs."""
+
+import contextlib
+import hashlib
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.paths import POSTGRES, REPOSITORY, make_reachable_folder, program
+from tools.postgres import Cluster, psql
+
+HOME = REPOSITORY / ".bench"
+NAME = "bench"
+TABLES = Path(__file__).parent / "tables"
+
+
+@contextlib.contextmanager
+def server() -> Iterator[str]:
+    """Yields the database's URL."""
+    make_reachable_folder(HOME / POSTGRES)
+    cluster = Cluster(HOME / POSTGRES)
+    if not cluster.data.exists():
+        cluster.create()
+        # Without background work and a log of bulk loads, the server is quiet while we measure.
+        quiet = {"autovacuum": "off", "wal_level": "minimal", "max_wal_senders": "0"}
+        cluster.configure(quiet | {"maintenance_work_mem": "512MB", "max_wal_size": "4GB"})
+    try:
+        cluster.start()
+        if not psql(cluster.url(), "-c", f"SELECT 1 FROM pg_database WHERE datname = '{NAME}'"):
+            psql(cluster.url(), "-c", f"CREATE DATABASE {NAME}")
+        yield cluster.url(NAME)
+    finally:
+        cluster.stop()
+
+
+def prepare(url: str, table: str) -> None:
+    """Makes the table unless its script already did, and reads it into the cache."""
+    script = TABLES / f"{table}.sql"
+    version = hashlib.sha256(script.read_bytes()).hexdigest()
+    if psql(url, "-c", f"SELECT obj_description(to_regclass('{table}'), 'pg_class')") != version:
+        print(f"Making the table {table}; later runs will reuse it", file=sys.stderr)
+        start = f"SET client_min_messages = warning; DROP TABLE IF EXISTS {table}; SELECT setseed(0.5)"
+        load: list[str | Path] = ["--single-transaction", "-c", start, "-f", script]
+        if table == "lineitem":
+            command = [str(program("tpch", "tpchgen-cli")), "csv", "-s1", "--tables=lineitem", "--stdout"]
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as generator:
+                psql(url, *load, stdin=generator.stdout)
+            if generator.returncode:
+                raise subprocess.CalledProcessError(generator.returncode, command)
+        else:
+            psql(url, *load)
+        settle(url, table)
+        psql(url, "-c", f"COMMENT ON TABLE {table} IS '{version}'")
+    psql(url, "-c", f"SELECT count(*) FROM {table}")
+
+
+def settle(url: str, table: str) -> None:
+    """Does now the housekeeping that would otherwise fall on the table's first reader."""
+    psql(url, "-c", f"VACUUM (FREEZE, ANALYZE) {table}", "-c", "CHECKPOINT")
+
+
+@contextlib.contextmanager
+def scratch_copy(url: str, table: str) -> Iterator[str]:
+    """Yields the name of a copy that may be changed, with its rows in the same order."""
+    copy = f"{table}_copy"
+    drop = f"SET client_min_messages = warning; DROP TABLE IF EXISTS {copy}"
+    in_order = "SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0"
+    create = f"CREATE TABLE {copy} AS TABLE {table}; ALTER TABLE {copy} ADD PRIMARY KEY (id)"
+    try:
+        psql(url, "-c", f"{drop}; {in_order}; {create}")
+        settle(url, copy)
+        yield copy
+    finally:
+        psql(url, "-c", drop)

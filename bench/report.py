@@ -1,0 +1,93 @@
+"""Results as Markdown and as JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bench import contest, history
+from bench.workloads import BY_NAME, Ratios
+
+
+@dataclass(frozen=True)
+class Results:
+    setting: str
+    contests: list[contest.Result]
+    histories: list[history.Result]
+
+    def save(self, file: Path) -> None:
+        file.write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+    @staticmethod
+    def load(file: Path) -> "Results":
+        saved = json.loads(file.read_text())
+        contests = [
+            contest.Result(**row | {side: contest.Side(**row[side]) for side in ("ours", "duckdb")})
+            for row in saved["contests"]
+        ]
+        return Results(saved["setting"], contests, [history.Result(**row) for row in saved["histories"]])
+
+    def has_faults(self) -> bool:
+        return any(row.faults for row in self.contests) or any(row.faults for row in self.histories)
+
+    def markdown(self) -> str:
+        parts = [self.setting]
+        if self.contests:
+            sides = [f"{tool}: wall s / CPU s / peak MB / files / MB" for tool in ("Data Pump", "DuckDB")]
+            head = ["workload", *sides, "DuckDB over ours: wall, CPU", "first step", "goal", "checks"]
+            parts.append(_table(head, [_contest_row(result) for result in self.contests]))
+        if self.histories:
+            head = ["20M rows", "first night's CPU over a plain copy's", "peak MB"]
+            head += ["files that one correction rewrote", "its wall s", "checks"]
+            parts.append(_table(head, [_history_row(result) for result in self.histories]))
+        return "\n\n".join(parts)
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *rows))
+
+
+def _side(side: contest.Side) -> str:
+    return f"{side.wall:.2f} / {side.cpu:.2f} / {side.peak_mb:.0f} / {side.files} / {side.size_mb:.1f}"
+
+
+def _against(result: contest.Result, target: Ratios | None, files: int | None = None) -> str:
+    if target is None:
+        return ""
+    conditions = {
+        "wall": result.ratios.wall >= target.wall,
+        "CPU": result.ratios.cpu >= target.cpu,
+        "size": result.ours.size_mb <= result.duckdb.size_mb,
+        "files": files in (None, result.ours.files),
+    }
+    missed = [name for name, met in conditions.items() if not met]
+    return f"{target.wall:g}x, {target.cpu:g}x: " + (f"missed {', '.join(missed)}" if missed else "met")
+
+
+def _checks(faults: list[str]) -> str:
+    return f"FAILED: {'; '.join(faults)}" if faults else "passed"
+
+
+def _contest_row(result: contest.Result) -> list[str]:
+    workload = BY_NAME[result.workload]
+    return [
+        workload.name,
+        _side(result.ours),
+        _side(result.duckdb),
+        f"{result.ratios.wall:.2f}x, {result.ratios.cpu:.2f}x",
+        _against(result, workload.first_step),
+        _against(result, workload.goal, workload.files),
+        _checks(result.faults),
+    ]
+
+
+def _history_row(result: history.Result) -> list[str]:
+    verdict = "met" if result.cpu_ratio <= history.MAX_CPU_RATIO else "missed"
+    return [
+        result.check,
+        f"{result.cpu_ratio:.2f}x (at most {history.MAX_CPU_RATIO}x: {verdict})",
+        f"{result.peak_mb:.0f}",
+        str(result.files_rewritten),
+        f"{result.correction_wall:.2f}",
+        _checks(result.faults),
+    ]

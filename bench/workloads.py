@@ -1,0 +1,56 @@
+"""What is timed, and the ratios that we aim for."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Ratios:
+    """DuckDB's figure over ours."""
+
+    wall: float
+    cpu: float
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    table: str
+    first_step: Ratios | None
+    goal: Ratios
+    partitions: dict[str, str] = field(default_factory=dict)
+    """Names and expressions, which mean the same to both tools."""
+    direct_copy: bool = False
+    keep_history: bool = False
+    ordinary_night: bool = False
+    """Times a second run, after a day's worth of changes."""
+    files: int | None = None
+    """How many files we must write, where that is part of the goal."""
+
+
+def by_month(column: str) -> dict[str, str]:
+    return {"ano": f"year({column})", "mes": f"month({column})"}
+
+
+MONTHS = by_month("payment_date")
+PLAIN = Ratios(1, 1.1), Ratios(1.3, 2)
+
+WORKLOADS = [
+    Workload("lineitem", "lineitem", *PLAIN),
+    Workload("payments", "payments", *PLAIN),
+    Workload("wide", "wide", *PLAIN),
+    Workload("payments-by-month", "payments", Ratios(1, 1.2), Ratios(1.4, 2), MONTHS),
+    Workload("payments-twice", "payments", Ratios(1.3, 1.7), Ratios(2, 3), MONTHS, direct_copy=True),
+    Workload("lineitem-by-month", "lineitem", Ratios(1, 1.2), Ratios(1.5, 2), by_month("l_shipdate")),
+    Workload("wide-by-day", "wide", Ratios(2, 2), Ratios(4, 4), {"dia": '"day"'}, files=2000),
+    Workload("history-first-night", "payments", None, Ratios(1.3, 2), MONTHS, keep_history=True),
+    Workload(
+        "history-ordinary-night",
+        "payments",
+        None,
+        Ratios(5, 10),
+        MONTHS,
+        keep_history=True,
+        ordinary_night=True,
+    ),
+]
+BY_NAME = {workload.name: workload for workload in WORKLOADS}

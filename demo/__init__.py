@@ -1,0 +1,1 @@
+"""A tour of Data Pump on a throwaway database. It fails if the lake differs from Postgres."""
