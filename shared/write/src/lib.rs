@@ -1,1 +1,29 @@
 //! Arrow to partitioned Parquet and back, inside a memory budget.
+
+mod budget;
+mod build;
+mod compress;
+mod encode;
+mod file_writer;
+mod held;
+mod parquet_file;
+mod read;
+mod router;
+mod row_group;
+mod run;
+mod sizes;
+mod sort;
+mod staging;
+mod stored;
+mod upload;
+
+pub use budget::{Budget, partition_cost};
+pub use build::{Output, build};
+pub use file_writer::{FileWriter, write_empty};
+pub use read::{ReadOptions, read_file};
+pub use router::{Part, Routed, RoutedRows, Router};
+pub use run::{RunRef, RunWriter, partition_key, read_run};
+pub use sizes::decoded_bytes;
+pub use sort::SortedWriter;
+pub use staging::{FileSpec, Staging};
+pub use stored::verify_file;

@@ -1,0 +1,178 @@
+//! The build side: each partition's spilled rows and small files become its final files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use datapump_model::{FileRef, Partition, Result, SortKey, Written};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::budget::MB;
+use crate::parquet_file::Format;
+use crate::read::Reader;
+use crate::run::{Block, read_blocks};
+use crate::sort::Order;
+use crate::{Budget, FileSpec, ReadOptions, RunRef, SortedWriter, Staging, partition_cost, partition_key};
+
+/// A row group this large, in bytes or in rows, is copied as it is.
+const SIZEABLE_BYTES: usize = MB;
+const SIZEABLE_ROWS: usize = 100_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub partition: Partition,
+    /// The decoded bytes that the runs hold of it. With none, they are not searched.
+    pub spilled_bytes: u64,
+    pub files: Vec<FileRef>,
+}
+
+/// Gives the files of each output: one, unless it is very large or has no rows.
+pub async fn build(
+    staging: &Staging,
+    spec: &FileSpec,
+    sort: &[SortKey],
+    runs: &[RunRef],
+    outputs: &[Output],
+) -> Result<Vec<Vec<Written>>> {
+    let builder = Builder { staging, format: Format::new(spec)?, order: Order::new(spec, sort)?, runs };
+    let (mut written, mut rest) = (Vec::with_capacity(outputs.len()), outputs);
+    while let Some(together) = rest.split_off(..builder.fitting(rest).max(1)) {
+        match together {
+            [alone] => written.push(builder.stream(alone).await?),
+            _ => written.extend(builder.gather(together).await?),
+        }
+    }
+    Ok(written)
+}
+
+/// Runs the jobs that write small files side by side, since each mostly waits for the store.
+/// `largest` is the [`partition_cost`] of the largest.
+pub(crate) async fn side_by_side<'a, T: Send>(
+    budget: Budget,
+    largest: u64,
+    jobs: usize,
+    job: impl FnMut(usize) -> BoxFuture<'a, Result<T>> + Send,
+) -> Result<Vec<T>> {
+    const MAX_AT_ONCE: u64 = 8;
+    // Half the budget holds the rows, and a job may hold its own twice more.
+    let at_once = (budget.0 as u64 / 2 / (3 * largest).max(1)).clamp(1, MAX_AT_ONCE) as usize;
+    stream::iter(0..jobs).map(job).buffered(at_once).try_collect().await
+}
+
+struct Builder<'a> {
+    staging: &'a Staging,
+    format: Arc<Format>,
+    order: Option<Arc<Order>>,
+    runs: &'a [RunRef],
+}
+
+/// Rows of one of the batches that were gathered.
+type Span = (u32, Range<u32>);
+
+impl Builder<'_> {
+    /// How many of the first outputs can have their spilled rows in memory together.
+    fn fitting(&self, outputs: &[Output]) -> usize {
+        let mut cost = 0u64;
+        let fits = |output: &&Output| {
+            cost = cost.saturating_add(partition_cost(output.spilled_bytes, self.format.spec.columns.len()));
+            cost <= self.staging.budget.gather_bytes() as u64
+        };
+        outputs.iter().take_while(fits).count()
+    }
+
+    fn blocks(&self, outputs: &[&Output]) -> stream::BoxStream<'static, Result<Block>> {
+        let keys: Vec<_> = outputs.iter().map(|output| partition_key(&output.partition)).collect();
+        let runs = if keys.is_empty() { &[] } else { self.runs };
+        read_blocks(
+            self.staging.scratch.clone(),
+            runs,
+            &keys,
+            Budget((self.staging.budget.0 / 12).min(16 * MB)),
+        )
+    }
+
+    async fn stream(&self, output: &Output) -> Result<Vec<Written>> {
+        let mut writer = SortedWriter::of(self.staging, &self.format, self.order.clone());
+        self.add_files(&mut writer, output, self.staging.budget.share(2)).await?;
+        let mut blocks = self.blocks((output.spilled_bytes > 0).then_some(output).as_slice());
+        while let Some(block) = blocks.try_next().await? {
+            let Block { batch, groups } = without_others(block)?;
+            for (_, rows) in groups {
+                writer.write(&batch.slice(rows.start, rows.len())).await?;
+            }
+        }
+        writer.finish().await
+    }
+
+    async fn gather(&self, outputs: &[Output]) -> Result<Vec<Vec<Written>>> {
+        let (places, spilled): (Vec<usize>, Vec<_>) =
+            outputs.iter().enumerate().filter(|(_, output)| output.spilled_bytes > 0).unzip();
+        let (mut batches, mut spans) = (Vec::new(), vec![Vec::<Span>::new(); outputs.len()]);
+        let mut blocks = self.blocks(&spilled);
+        while let Some(block) = blocks.try_next().await? {
+            if !block.groups.is_empty() {
+                let Block { batch, groups } = without_others(block)?;
+                for (key, rows) in groups {
+                    spans[places[key]].push((batches.len() as u32, rows.start as u32..rows.end as u32));
+                }
+                batches.push(batch);
+            }
+        }
+        let decoded = |output: &Output| {
+            output.files.iter().fold(output.spilled_bytes, |sum, file| sum + file.data.decoded_bytes)
+        };
+        let largest =
+            partition_cost(outputs.iter().map(decoded).max().unwrap_or(0), self.format.spec.columns.len());
+        let job = |index: usize| self.write(&outputs[index], &batches, &spans[index]).boxed();
+        side_by_side(self.staging.budget, largest, outputs.len(), job).await
+    }
+
+    async fn write(&self, output: &Output, batches: &[RecordBatch], spans: &[Span]) -> Result<Vec<Written>> {
+        let staging = self.staging.share(2);
+        let mut writer = SortedWriter::of(&staging, &self.format, self.order.clone());
+        self.add_files(&mut writer, output, staging.budget.share(2)).await?;
+        for (batch, rows) in spans {
+            writer.write(&batches[*batch as usize].slice(rows.start as usize, rows.len())).await?;
+        }
+        writer.finish().await
+    }
+
+    async fn add_files(&self, writer: &mut SortedWriter, output: &Output, budget: Budget) -> Result<()> {
+        let options = ReadOptions { budget, verify: true, rows: None };
+        for file in &output.files {
+            let reader =
+                Reader::open(self.staging.store.clone(), file, &self.format.spec.columns, &options).await?;
+            for (index, group) in reader.groups().iter().enumerate() {
+                let rows = group.num_rows() as usize;
+                let sizeable = group.compressed_size() as usize >= SIZEABLE_BYTES || rows >= SIZEABLE_ROWS;
+                if let Some(files) = writer.unsorted().filter(|_| sizeable && self.format.matches(group)) {
+                    files.copy_group(reader.chunks(index).await?, rows).await?;
+                } else {
+                    let mut batches = reader.read_group(index, None)?;
+                    while let Some(batch) = batches.try_next().await? {
+                        writer.write(&batch).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Copies the wanted rows out of a block that has others too, which would be held with them.
+fn without_others(mut block: Block) -> Result<Block> {
+    let wanted: usize = block.groups.iter().map(|(_, rows)| rows.len()).sum();
+    if wanted < block.batch.num_rows() {
+        let mut kept = Vec::with_capacity(wanted);
+        for (_, rows) in &mut block.groups {
+            let start = kept.len();
+            kept.extend(rows.start as u32..rows.end as u32);
+            *rows = start..kept.len();
+        }
+        block.batch = take_record_batch(&block.batch, &UInt32Array::from(kept))?;
+    }
+    Ok(block)
+}

@@ -1,0 +1,200 @@
+//! Arrow arrays to Parquet pages, a page at a time.
+//!
+//! Encoding is most of what a run costs. The parquet crate's column writers work a value at a time
+//! and hold a zstd context each, so they are replaced here. The crate still writes the page
+//! headers, the metadata and the file around them, and does all reading.
+
+mod bits;
+mod dictionary;
+mod levels;
+mod numbers;
+mod plain;
+mod texts;
+
+use std::mem::{replace, take};
+
+use arrow::array::Array;
+use bytes::Bytes;
+use datapump_model::{Error, Result};
+use parquet::basic::{Compression, ConvertedType, Encoding, PageType, Type, ZstdLevel};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescPtr;
+
+use self::dictionary::Dictionary;
+use self::levels::Levels;
+use self::numbers::Numbers;
+use self::plain::{Booleans, LongDecimals};
+use self::texts::Texts;
+use crate::compress::{Effort, PageCompressor};
+
+/// The values of one physical type.
+trait Values: Send + Sync {
+    /// Stages those that are not NULL. The array has the column's type.
+    fn append(&mut self, array: &dyn Array);
+    fn staged_bytes(&self) -> usize;
+    /// Writes out the staged values, of which there is at least one.
+    fn encode(&mut self, dictionary: &mut Dictionary, out: &mut Vec<u8>) -> Encoding;
+    /// Ends a chunk.
+    fn close(&mut self, dictionary: &Dictionary, nulls: u64) -> Summary;
+}
+
+struct Summary {
+    dictionary_page: Vec<u8>,
+    statistics: Statistics,
+    /// Lets a reader size its batches.
+    text_bytes: Option<i64>,
+}
+
+impl Summary {
+    fn of(statistics: Statistics) -> Self {
+        Self { dictionary_page: Vec::new(), statistics, text_bytes: None }
+    }
+}
+
+fn widen<T: Copy + Ord>(bounds: Option<(T, T)>, mut values: impl Iterator<Item = T>) -> Option<(T, T)> {
+    let bounds = bounds.or_else(|| values.next().map(|first| (first, first)))?;
+    Some(values.fold(bounds, |(min, max), value| (min.min(value), max.max(value))))
+}
+
+/// One column of one row group, with offsets that count from the start of `bytes`.
+pub(crate) struct Chunk {
+    pub bytes: Bytes,
+    pub metadata: ColumnChunkMetaData,
+}
+
+pub(crate) struct ColumnEncoder {
+    column: ColumnDescPtr,
+    page_bytes: usize,
+    levels: Levels,
+    values: Box<dyn Values>,
+    dictionary: Dictionary,
+    compressor: PageCompressor,
+    pages: Vec<CompressedPage>,
+    encoded_bytes: usize,
+    nulls: u64,
+}
+
+impl ColumnEncoder {
+    pub fn new(column: ColumnDescPtr, page_bytes: usize) -> Self {
+        let values: Box<dyn Values> = match column.physical_type() {
+            Type::BOOLEAN => Box::new(Booleans::new()),
+            Type::INT32 => Box::new(Numbers::<i32>::new(false)),
+            Type::INT64 => Box::new(Numbers::<i64>::new(false)),
+            Type::FLOAT => Box::new(Numbers::<i32>::new(true)),
+            Type::DOUBLE => Box::new(Numbers::<i64>::new(true)),
+            Type::BYTE_ARRAY => Box::new(Texts::new(column.converted_type() == ConvertedType::UTF8)),
+            Type::FIXED_LEN_BYTE_ARRAY | Type::INT96 => {
+                Box::new(LongDecimals::new(column.type_length() as usize))
+            }
+        };
+        Self {
+            column,
+            page_bytes,
+            levels: Levels::default(),
+            values,
+            dictionary: Dictionary::new(4 * page_bytes),
+            compressor: PageCompressor::default(),
+            pages: Vec::new(),
+            encoded_bytes: 0,
+            nulls: 0,
+        }
+    }
+
+    /// What the chunk holds so far, apart from the page being staged.
+    pub fn held_bytes(&self) -> usize {
+        self.encoded_bytes + self.dictionary.held_bytes()
+    }
+
+    pub fn write(&mut self, array: &dyn Array) -> Result<()> {
+        self.levels.append(array, self.values.as_mut());
+        if self.values.staged_bytes() + self.levels.len() >= self.page_bytes {
+            self.end_page()?;
+        }
+        Ok(())
+    }
+
+    fn end_page(&mut self) -> Result<()> {
+        let (levels, values) = (self.levels.len(), self.levels.values());
+        let mut page = Vec::with_capacity(self.values.staged_bytes() + levels / 2 + 64);
+        self.levels.encode(&mut page);
+        self.nulls += (levels - values) as u64;
+        let encoding =
+            if values == 0 { Encoding::PLAIN } else { self.values.encode(&mut self.dictionary, &mut page) };
+        let buf = Bytes::from(self.compressor.compress(&page)?);
+        self.encoded_bytes += buf.len() + size_of::<CompressedPage>();
+        let data = Page::DataPage {
+            buf,
+            num_values: levels as u32,
+            encoding,
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        self.pages.push(CompressedPage::new(data, page.len()));
+        Ok(())
+    }
+
+    /// Ends the chunk, and is ready for the next.
+    pub fn close(&mut self) -> Result<Chunk> {
+        if self.pages.is_empty() {
+            self.dictionary.limit(self.levels.values() / 2);
+        }
+        if self.levels.len() > 0 {
+            self.end_page()?;
+        }
+        let dictionary = replace(&mut self.dictionary, Dictionary::new(4 * self.page_bytes));
+        let summary = self.values.close(&dictionary, take(&mut self.nulls));
+        let mut pages = take(&mut self.pages);
+        let num_values = dictionary.entries().len() as u32;
+        if num_values > 0 {
+            let buf = Effort::Full.compress(&summary.dictionary_page)?.into();
+            let page = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
+            pages.insert(0, CompressedPage::new(page, summary.dictionary_page.len()));
+        }
+        self.encoded_bytes = 0;
+        assemble(self.column.clone(), pages, summary).map_err(Error::failed)
+    }
+}
+
+fn assemble(
+    column: ColumnDescPtr,
+    pages: Vec<CompressedPage>,
+    summary: Summary,
+) -> parquet::errors::Result<Chunk> {
+    const HEADER_BYTES: usize = 32;
+    let capacity = pages.iter().map(|page| page.compressed_size() + HEADER_BYTES).sum();
+    let mut sink = TrackedWrite::new(Vec::with_capacity(capacity));
+    let mut writer = SerializedPageWriter::new(&mut sink);
+    let mut kinds: Vec<PageEncodingStats> = Vec::new();
+    let (mut values, mut uncompressed, mut dictionary_bytes) = (0, 0, 0);
+    for page in pages {
+        let (page_type, encoding) = (page.page_type(), page.encoding());
+        match kinds.iter_mut().find(|kind| (kind.page_type, kind.encoding) == (page_type, encoding)) {
+            Some(kind) => kind.count += 1,
+            None => kinds.push(PageEncodingStats { page_type, encoding, count: 1 }),
+        }
+        let written = writer.write_page(page)?;
+        uncompressed += written.uncompressed_size as i64;
+        match page_type {
+            PageType::DICTIONARY_PAGE => dictionary_bytes = written.bytes_written as i64,
+            _ => values += i64::from(written.num_values),
+        }
+    }
+    let bytes = Bytes::from(sink.into_inner()?);
+    let metadata = ColumnChunkMetaData::builder(column)
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_encodings(kinds.iter().map(|kind| kind.encoding).chain([Encoding::RLE]).collect())
+        .set_page_encoding_stats(kinds)
+        .set_num_values(values)
+        .set_total_compressed_size(bytes.len() as i64)
+        .set_total_uncompressed_size(uncompressed)
+        .set_dictionary_page_offset((dictionary_bytes > 0).then_some(0))
+        .set_data_page_offset(dictionary_bytes)
+        .set_statistics(summary.statistics)
+        .set_unencoded_byte_array_data_bytes(summary.text_bytes)
+        .build()?;
+    Ok(Chunk { bytes, metadata })
+}

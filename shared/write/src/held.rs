@@ -1,0 +1,86 @@
+//! Batches kept in memory until their rows are given out in another order.
+
+use arrow::array::{Array, RecordBatch, RecordBatchOptions};
+use arrow::compute::interleave;
+use datapump_model::{Error, Result};
+
+use crate::sizes::{MAX_BATCH_ROWS, row_sizes};
+
+/// A batch, and a row of it.
+pub(crate) type Place = (u32, u32);
+
+/// What an array costs beside its values.
+const ARRAY_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Held {
+    pub batches: Vec<RecordBatch>,
+    sizes: Vec<Vec<u32>>,
+    /// The memory taken, with room for each row's place in an order.
+    pub bytes: usize,
+}
+
+impl Held {
+    pub fn push(&mut self, batch: RecordBatch) {
+        let sizes = row_sizes(&batch);
+        self.push_sized(batch, sizes);
+    }
+
+    pub fn push_sized(&mut self, batch: RecordBatch, sizes: Vec<u32>) {
+        let values: usize = sizes.iter().map(|size| *size as usize).sum();
+        // Buffers have spare room, but a slice reports all of a buffer that it shares with others.
+        self.bytes += batch.get_array_memory_size().min(values + values / 2)
+            + batch.num_columns() * ARRAY_BYTES
+            + sizes.len() * (size_of::<Place>() + 2 * size_of::<u32>());
+        self.batches.push(batch);
+        self.sizes.push(sizes);
+    }
+
+    /// Lets go of all batches but these, whose numbers are brought up to date.
+    pub fn keep_only<'a>(&mut self, numbers: impl Iterator<Item = &'a mut u32>) {
+        let mut before = std::mem::take(self);
+        for number in numbers {
+            let old = std::mem::replace(number, self.batches.len() as u32) as usize;
+            self.push_sized(before.batches[old].clone(), std::mem::take(&mut before.sizes[old]));
+        }
+    }
+
+    pub fn size(&self, (batch, row): Place) -> usize {
+        self.sizes[batch as usize][row as usize] as usize
+    }
+
+    /// Cuts an order into stretches of about `bytes`.
+    pub fn cut<'a>(&'a self, mut order: &'a [Place], bytes: usize) -> impl Iterator<Item = &'a [Place]> {
+        std::iter::from_fn(move || {
+            let mut total = 0;
+            let fitting = order.iter().take(MAX_BATCH_ROWS).take_while(|place| {
+                total += self.size(**place);
+                total <= bytes
+            });
+            order.split_off(..fitting.count().max(1))
+        })
+    }
+
+    /// Copies these rows into one batch.
+    pub fn gather(&self, places: &[Place]) -> Result<RecordBatch> {
+        let first = self.batches.first().ok_or_else(|| Error::failed("no rows are held"))?;
+        // Only the batches in use are passed on, since each costs time for every column.
+        let mut used = Vec::new();
+        let mut renumbered = vec![usize::MAX; self.batches.len()];
+        let places = places.iter().map(|&(batch, row)| {
+            let number = &mut renumbered[batch as usize];
+            if *number == usize::MAX {
+                *number = used.len();
+                used.push(&self.batches[batch as usize]);
+            }
+            (*number, row as usize)
+        });
+        let places: Vec<_> = places.collect();
+        let arrays = (0..first.num_columns()).map(|column| {
+            let arrays: Vec<&dyn Array> = used.iter().map(|batch| batch.column(column).as_ref()).collect();
+            interleave(&arrays, &places)
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(places.len()));
+        Ok(RecordBatch::try_new_with_options(first.schema(), arrays.collect::<Result<_, _>>()?, &options)?)
+    }
+}

@@ -1,0 +1,237 @@
+//! One Parquet file on its way to the store.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use datapump_model::{ColumnType, Error, KeyRange, KeyValue, Result, Written, arrow_schema};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::budget::MB;
+use crate::encode::{Chunk, ColumnEncoder};
+use crate::row_group::{Fill, chunk_bytes};
+use crate::sizes::{decoded_bytes, pieces};
+use crate::upload::Upload;
+use crate::{Budget, FileSpec, Staging};
+
+/// What all files of one spec share.
+pub(crate) struct Format {
+    pub spec: FileSpec,
+    pub arrow: SchemaRef,
+    parquet: SchemaDescriptor,
+    properties: WriterPropertiesPtr,
+}
+
+impl Format {
+    pub fn new(spec: &FileSpec) -> Result<Arc<Self>> {
+        if spec.columns.is_empty() {
+            return Err(Error::failed("no column is left for the files")
+                .advise("Exclude fewer columns, or give the partition a name of its own"));
+        }
+        let arrow = arrow_schema(&spec.columns);
+        let parquet = ArrowSchemaConverter::new().convert(&arrow).map_err(Error::failed)?;
+        let properties = WriterProperties::builder()
+            .set_created_by(concat!("datapump version ", env!("CARGO_PKG_VERSION")).to_owned())
+            .set_offset_index_disabled(true)
+            .set_statistics_enabled(parquet::file::properties::EnabledStatistics::Chunk)
+            .build();
+        Ok(Arc::new(Self { spec: spec.clone(), arrow, parquet, properties: Arc::new(properties) }))
+    }
+
+    /// Whether this row group could stand in our files as it is: same names, ids and types.
+    pub fn matches(&self, group: &RowGroupMetaData) -> bool {
+        group.schema_descr().root_schema() == self.parquet.root_schema()
+    }
+
+    fn check(&self, batch: &RecordBatch) -> Result<()> {
+        let expected = self.arrow.fields().iter().map(|field| field.data_type());
+        match expected.eq(batch.columns().iter().map(|array| array.data_type())) {
+            true => Ok(()),
+            false => {
+                Err(Error::failed(format!("rows of {} do not fit files of {}", batch.schema(), self.arrow)))
+            }
+        }
+    }
+
+    fn key_range(&self, groups: &[RowGroupMetaData]) -> Option<KeyRange> {
+        let column = self.spec.key?;
+        let index = self.spec.columns.iter().position(|candidate| candidate.id == column)?;
+        let data_type = &self.spec.columns[index].data_type;
+        let bounds = groups.iter().map(|group| key_bounds(group.column(index).statistics()?, data_type));
+        let (mins, maxes): (Vec<_>, Vec<_>) = bounds.collect::<Option<_>>()?;
+        Some(KeyRange { column, min: mins.into_iter().min()?, max: maxes.into_iter().max()? })
+    }
+}
+
+fn key_bounds(statistics: &Statistics, data_type: &ColumnType) -> Option<(KeyValue, KeyValue)> {
+    let int = |value: Option<i64>| value.map(KeyValue::Int);
+    let text = |value: Option<&[u8]>| Some(KeyValue::Text(str::from_utf8(value?).ok()?.to_owned()));
+    match (data_type, statistics) {
+        (ColumnType::Decimal { .. } | ColumnType::Array(_), _) => None,
+        (_, Statistics::Int32(of)) => {
+            int(of.min_opt().map(|min| (*min).into())).zip(int(of.max_opt().map(|max| (*max).into())))
+        }
+        (_, Statistics::Int64(of)) => int(of.min_opt().copied()).zip(int(of.max_opt().copied())),
+        (ColumnType::String, of) if of.min_is_exact() && of.max_is_exact() => {
+            text(of.min_bytes_opt()).zip(text(of.max_bytes_opt()))
+        }
+        _ => None,
+    }
+}
+
+pub(crate) struct ParquetFile {
+    format: Arc<Format>,
+    budget: Budget,
+    id: String,
+    columns: Vec<ColumnEncoder>,
+    fill: Fill,
+    writer: SerializedFileWriter<Vec<u8>>,
+    checksum: Box<Xxh3Default>,
+    upload: Upload,
+    decoded_bytes: usize,
+}
+
+impl ParquetFile {
+    /// A file of this size takes no more rows.
+    pub const FULL_BYTES: usize = 512 * MB;
+
+    pub fn new(staging: &Staging, format: &Arc<Format>) -> Result<Self> {
+        let (id, path) = staging.fresh("parquet")?;
+        let (schema, budget) = (&format.parquet, staging.budget);
+        let page_bytes = budget.page_bytes(schema.num_columns());
+        let writer =
+            SerializedFileWriter::new(Vec::new(), schema.root_schema_ptr(), format.properties.clone());
+        Ok(Self {
+            format: format.clone(),
+            budget,
+            id,
+            columns: schema
+                .columns()
+                .iter()
+                .map(|column| ColumnEncoder::new(column.clone(), page_bytes))
+                .collect(),
+            fill: Fill::default(),
+            writer: writer.map_err(Error::failed)?,
+            checksum: Box::default(),
+            upload: Upload::new(&staging.store, path, budget),
+            decoded_bytes: 0,
+        })
+    }
+
+    /// About the size that the file would have if it ended now.
+    pub fn bytes(&self) -> usize {
+        self.upload.bytes as usize + self.group_bytes()
+    }
+
+    /// About the memory that finishing it takes.
+    pub fn held_bytes(&self) -> usize {
+        let staged = self.budget.page_bytes(self.columns.len()) * self.columns.len();
+        self.upload.held_bytes() + self.group_bytes() + staged.min(self.decoded_bytes)
+    }
+
+    fn group_bytes(&self) -> usize {
+        self.columns.iter().map(ColumnEncoder::held_bytes).sum()
+    }
+
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.format.check(batch)?;
+        for piece in pieces(batch, self.budget.batch_bytes()) {
+            let (rows, bytes) = (piece.num_rows(), decoded_bytes(&piece));
+            if !self.fill.has_room_for(rows) || self.group_bytes() >= self.budget.row_group_bytes() {
+                self.end_group().await?;
+            }
+            for (column, array) in self.columns.iter_mut().zip(piece.columns()) {
+                column.write(array)?;
+            }
+            self.fill.add(rows, bytes);
+            self.decoded_bytes += bytes;
+        }
+        Ok(())
+    }
+
+    /// Adds a row group of another file without decoding it. It goes ahead of the rows that are
+    /// still being encoded, so that those do not end as a small group.
+    pub async fn copy_group(&mut self, chunks: Vec<Chunk>, rows: usize) -> Result<()> {
+        let typed = chunks.iter().zip(self.format.arrow.fields());
+        self.decoded_bytes +=
+            typed.map(|(chunk, field)| chunk_bytes(&chunk.metadata, field.data_type(), rows)).sum::<usize>();
+        self.upload.make_room().await?;
+        self.append(chunks, rows)?;
+        self.send().await
+    }
+
+    async fn end_group(&mut self) -> Result<()> {
+        self.upload.make_room().await?;
+        self.append_encoded()?;
+        self.send().await
+    }
+
+    fn append_encoded(&mut self) -> Result<()> {
+        let rows = take(&mut self.fill).rows;
+        if rows == 0 {
+            return Ok(());
+        }
+        let chunks = self.columns.iter_mut().map(ColumnEncoder::close).collect::<Result<_>>()?;
+        self.append(chunks, rows)
+    }
+
+    fn append(&mut self, chunks: Vec<Chunk>, rows: usize) -> Result<()> {
+        const FOOTER_BYTES_PER_CHUNK: usize = 256;
+        let bytes = chunks.iter().map(|chunk| chunk.bytes.len() + FOOTER_BYTES_PER_CHUNK).sum();
+        self.writer.inner_mut().reserve_exact(bytes);
+        let mut group = self.writer.next_row_group().map_err(Error::failed)?;
+        for Chunk { bytes, metadata } in chunks {
+            let closed = ColumnCloseResult {
+                bytes_written: bytes.len() as u64,
+                rows_written: rows as u64,
+                metadata,
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            };
+            group.append_column(&bytes, closed).map_err(Error::failed)?;
+        }
+        group.close().map(drop).map_err(Error::failed)
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        self.writer.flush()?;
+        let bytes = self.take_output();
+        self.upload.put(bytes).await
+    }
+
+    fn take_output(&mut self) -> Bytes {
+        let bytes = take(self.writer.inner_mut());
+        self.checksum.update(&bytes);
+        bytes.into()
+    }
+
+    pub async fn finish(mut self) -> Result<Written> {
+        self.upload.make_room().await?;
+        self.append_encoded()?;
+        self.columns.clear();
+        let metadata = self.writer.finish().map_err(Error::failed)?;
+        let tail = self.take_output();
+        let written = Written {
+            id: self.id,
+            path: self.upload.path.to_string(),
+            columns: self.format.spec.columns.iter().map(|column| column.id).collect(),
+            rows: metadata.file_metadata().num_rows() as u64,
+            bytes: self.upload.bytes + tail.len() as u64,
+            decoded_bytes: self.decoded_bytes as u64,
+            checksum: crate::stored::checksum_text(&self.checksum),
+            key_range: self.format.key_range(metadata.row_groups()),
+        };
+        self.upload.finish(tail).await?;
+        Ok(written)
+    }
+}

@@ -1,0 +1,138 @@
+//! Fetches the blocks that hold some keys, a few requests ahead of the caller.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datapump_model::{Error, Result};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::RunRef;
+use super::blocks::{Decoder, Entry, parse_footer};
+use crate::Budget;
+use crate::budget::MB;
+use crate::stored::damaged;
+
+const MAX_REQUESTS: usize = 8;
+
+/// The rows under these keys, each batch with its key's index. The rows of one key come in the
+/// order that they were pushed.
+pub fn read_run(
+    scratch: Arc<dyn ObjectStore>,
+    run: &RunRef,
+    keys: &[Vec<u8>],
+) -> BoxStream<'static, Result<(usize, RecordBatch)>> {
+    let batches = read_blocks(scratch, std::slice::from_ref(run), keys, Budget(4 * MB)).map_ok(|block| {
+        let Block { batch, groups } = block;
+        stream::iter(groups).map(move |(key, rows)| Ok((key, batch.slice(rows.start, rows.len()))))
+    });
+    batches.try_flatten().boxed()
+}
+
+pub(crate) struct Block {
+    pub batch: RecordBatch,
+    /// The index of each wanted key that the batch has, and its rows.
+    pub groups: Vec<(usize, Range<usize>)>,
+}
+
+/// `ahead` is the memory for blocks that are fetched before they are asked for.
+pub(crate) fn read_blocks(
+    scratch: Arc<dyn ObjectStore>,
+    runs: &[RunRef],
+    keys: &[Vec<u8>],
+    ahead: Budget,
+) -> BoxStream<'static, Result<Block>> {
+    let mut keys: Vec<_> = keys.iter().cloned().zip(0..).collect();
+    keys.sort_unstable();
+    let search = Arc::new(Search { scratch, keys, ahead });
+    let opened =
+        stream::iter(runs.to_vec()).map(move |run| search.clone().open(run)).buffered(MAX_REQUESTS / 2);
+    let rounds = opened.map_ok(|(run, entries)| {
+        let rounds = split(entries, run.search.ahead.0, |_, _| true);
+        stream::iter(rounds).then(move |entries| run.clone().fetch_round(entries))
+    });
+    rounds.try_flatten().map_ok(|blocks| stream::iter(blocks).map(Ok)).try_flatten().boxed()
+}
+
+/// Cuts a list of blocks where they would pass `max_bytes`, or where two may not be `joined`.
+fn split(entries: Vec<Entry>, max_bytes: usize, joined: fn(&Entry, &Entry) -> bool) -> Vec<Vec<Entry>> {
+    let (mut lists, mut bytes) = (Vec::<Vec<Entry>>::new(), 0);
+    for entry in entries {
+        bytes += entry.plain_bytes;
+        match lists.last_mut() {
+            Some(list) if bytes <= max_bytes && list.last().is_some_and(|last| joined(last, &entry)) => {
+                list.push(entry)
+            }
+            _ => {
+                bytes = entry.plain_bytes;
+                lists.push(vec![entry]);
+            }
+        }
+    }
+    lists
+}
+
+struct Search {
+    scratch: Arc<dyn ObjectStore>,
+    /// In order, each with the caller's index.
+    keys: Vec<(Vec<u8>, usize)>,
+    ahead: Budget,
+}
+
+impl Search {
+    fn keys_from(&self, first: &[u8]) -> &[(Vec<u8>, usize)] {
+        &self.keys[self.keys.partition_point(|(key, _)| key.as_slice() < first)..]
+    }
+
+    async fn open(self: Arc<Self>, run: RunRef) -> Result<(Arc<OpenRun>, Vec<Entry>)> {
+        let path = Path::parse(&run.path)?;
+        let footer =
+            self.scratch.get_range(&path, run.bytes.saturating_sub(run.footer_bytes)..run.bytes).await?;
+        let wanted = |first: &[u8], last: &[u8]| {
+            self.keys_from(first).first().is_some_and(|(key, _)| &key[..] <= last)
+        };
+        let (decoder, entries) = parse_footer(&run, &footer, wanted).ok_or_else(|| broken(&path))?;
+        Ok((Arc::new(OpenRun { search: self, path, decoder }), entries))
+    }
+}
+
+struct OpenRun {
+    search: Arc<Search>,
+    path: Path,
+    decoder: Decoder,
+}
+
+impl OpenRun {
+    async fn fetch_round(self: Arc<Self>, entries: Vec<Entry>) -> Result<Vec<Block>> {
+        let requests = split(entries, MB, |before, after| before.range.end == after.range.start);
+        stream::iter(requests)
+            .map(move |entries| self.clone().fetch(entries))
+            .buffered(MAX_REQUESTS)
+            .try_concat()
+            .await
+    }
+
+    /// Fetches neighbouring blocks in one request.
+    async fn fetch(self: Arc<Self>, entries: Vec<Entry>) -> Result<Vec<Block>> {
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return Ok(Vec::new()) };
+        let mut stored = self.search.scratch.get_range(&self.path, first.range.start..last.range.end).await?;
+        let mut ipc = self.decoder.start()?;
+        let blocks = entries.iter().map(|entry| {
+            let bytes = stored.split_to(stored.len().min((entry.range.end - entry.range.start) as usize));
+            let mut groups = Vec::new();
+            let batch = self.decoder.decode(&mut ipc, entry, &bytes, |key, rows| {
+                let asked = self.search.keys_from(key).iter().take_while(|(wanted, _)| wanted == key);
+                groups.extend(asked.map(|(_, index)| (*index, rows.clone())));
+            });
+            Ok(Block { batch: batch.ok_or_else(|| broken(&self.path))?, groups })
+        });
+        blocks.collect()
+    }
+}
+
+fn broken(path: &Path) -> Error {
+    damaged(path, "a checksum is not the one recorded").advise("It only held rows on their way: run again")
+}

@@ -1,0 +1,45 @@
+//! Where a task writes, and what.
+
+use std::sync::Arc;
+
+use datapump_model::{Column, ColumnId, Result, unique_token};
+use object_store::ObjectStore;
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+
+use crate::Budget;
+
+#[derive(Clone)]
+pub struct Staging {
+    /// For files that may be committed.
+    pub store: Arc<dyn ObjectStore>,
+    /// The same root, for spills, which need not survive a power cut.
+    pub scratch: Arc<dyn ObjectStore>,
+    /// Already escaped, and ends in a slash.
+    pub prefix: String,
+    /// Whether bytes cross a network, which makes spills worth compressing.
+    pub remote: bool,
+    pub budget: Budget,
+}
+
+impl Staging {
+    /// The same place, with a part of the memory.
+    #[must_use]
+    pub fn share(&self, divisor: usize) -> Self {
+        Self { budget: self.budget.share(divisor), ..self.clone() }
+    }
+
+    /// A name that no other object has, and its path.
+    pub(crate) fn fresh(&self, extension: &str) -> Result<(String, Path)> {
+        let token = unique_token();
+        let path = Path::parse(format!("{}{token}.{extension}", self.prefix))?;
+        Ok((token, path))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileSpec {
+    pub columns: Vec<Column>,
+    /// The column whose range each file records.
+    pub key: Option<ColumnId>,
+}

@@ -1,0 +1,162 @@
+//! The bytes of a Parquet file in the store, and the proof that they are the ones written.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datapump_model::{Error, Result, Written};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use object_store::path::Path;
+use object_store::{GetResult, GetResultPayload, ObjectStore, ObjectStoreExt};
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::budget::{KB, MB};
+
+pub(crate) fn checksum_text(hasher: &Xxh3Default) -> String {
+    format!("{:032x}", hasher.digest128())
+}
+
+pub(crate) fn damaged(path: impl Display, sign: impl Display) -> Error {
+    Error::failed(format!("the file {path} is damaged: {sign}"))
+}
+
+/// Reads the whole file, and fails unless it has the recorded size and checksum.
+pub async fn verify_file(store: Arc<dyn ObjectStore>, file: &Written) -> Result<()> {
+    let path = Path::parse(&file.path)?;
+    let found = get_sized(store.as_ref(), &path, file).await?;
+    let mut hasher = Box::<Xxh3Default>::default();
+    match found.payload {
+        // As a stream, a local file comes 8 KB at a time, with a change of thread for each.
+        GetResultPayload::File(..) => {
+            for start in (0..file.bytes).step_by(MB) {
+                hasher.update(&store.get_range(&path, start..file.bytes.min(start + MB as u64)).await?);
+            }
+        }
+        GetResultPayload::Stream(mut stream) => {
+            while let Some(bytes) = futures::TryStreamExt::try_next(&mut stream).await? {
+                hasher.update(&bytes);
+            }
+        }
+    }
+    check_sum(file, &hasher)
+}
+
+async fn get_sized(store: &dyn ObjectStore, path: &Path, file: &Written) -> Result<GetResult> {
+    let found = store.get(path).await?;
+    match found.meta.size {
+        size if size == file.bytes => Ok(found),
+        size => Err(damaged(path, format!("it has {size} bytes, and {} were written", file.bytes))),
+    }
+}
+
+fn check_sum(file: &Written, hasher: &Xxh3Default) -> Result<()> {
+    match checksum_text(hasher) == file.checksum {
+        true => Ok(()),
+        false => Err(damaged(&file.path, "its checksum is not the one recorded")),
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    size: u64,
+    whole: Option<Bytes>,
+}
+
+impl Stored {
+    /// A file of up to `whole_bytes` is fetched at once, and a larger one as it is needed.
+    pub async fn open(
+        store: Arc<dyn ObjectStore>,
+        file: &Written,
+        whole_bytes: usize,
+        verify: bool,
+    ) -> Result<Self> {
+        let path = Path::parse(&file.path)?;
+        let mut whole = None;
+        if file.bytes <= whole_bytes as u64 {
+            let bytes = whole.insert(get_sized(store.as_ref(), &path, file).await?.bytes().await?);
+            if verify {
+                let mut hasher = Xxh3Default::new();
+                hasher.update(bytes);
+                check_sum(file, &hasher)?;
+            }
+        } else if verify {
+            verify_file(store.clone(), file).await?;
+        }
+        Ok(Self { store, path, size: file.bytes, whole })
+    }
+
+    pub async fn range(&self, range: Range<u64>) -> Result<Bytes> {
+        self.check(&range)?;
+        match &self.whole {
+            Some(whole) => Ok(whole.slice(range.start as usize..range.end as usize)),
+            None => Ok(self.store.get_range(&self.path, range).await?),
+        }
+    }
+
+    pub async fn ranges(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        ranges.iter().try_for_each(|range| self.check(range))?;
+        match &self.whole {
+            Some(whole) => {
+                Ok(ranges.iter().map(|at| whole.slice(at.start as usize..at.end as usize)).collect())
+            }
+            None => Ok(self.store.get_ranges(&self.path, &ranges).await?),
+        }
+    }
+
+    fn check(&self, range: &Range<u64>) -> Result<()> {
+        match range.start <= range.end && range.end <= self.size {
+            true => Ok(()),
+            false => Err(self.damaged("its footer points past its end")),
+        }
+    }
+
+    pub fn damaged(&self, sign: impl Display) -> Error {
+        damaged(&self.path, sign)
+    }
+
+    /// The store's own errors keep their kind on their way through the parquet crate.
+    pub fn explain(&self, error: ParquetError) -> Error {
+        match error {
+            ParquetError::External(cause) => {
+                cause.downcast().map_or_else(|other| self.damaged(other), |ours| *ours)
+            }
+            other => self.damaged(other),
+        }
+    }
+}
+
+fn external(error: Error) -> ParquetError {
+    ParquetError::External(Box::new(error))
+}
+
+impl AsyncFileReader for Stored {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        self.range(range).map_err(external).boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        self.ranges(ranges).map_err(external).boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        // Row groups that are copied to another file keep their page counts.
+        let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+        let reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
+        let size = self.size;
+        reader.with_prefetch_hint(Some(256 * KB)).load_and_finish(self, size).map_ok(Arc::new).boxed()
+    }
+}
