@@ -1,0 +1,173 @@
+//! Scans and builds together.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use datapump_model::{Fingerprint, Partition, SliceId, SortKey, Written};
+use datapump_write::{Budget, Output, Routed, RoutedRows, Router, Staging, build, partition_cost};
+
+use crate::support::*;
+
+const BY_ID_DOWN: [SortKey; 1] = [SortKey { column: 1, descending: true, nulls_first: true }];
+const SLICE_ROWS: i64 = 1500;
+
+type Spread = fn(i64) -> u32;
+
+fn partition(group: u32) -> Partition {
+    Partition(vec![(group > 0).then(|| format!("é\0{group}"))])
+}
+
+fn hash(id: i64) -> u128 {
+    u128::MAX - id as u128
+}
+
+async fn scan(staging: &Staging, sort: &[SortKey], rows: Range<i64>, spread: Spread, alone: bool) -> Routed {
+    let mut router = Router::new(staging, &notes_spec(), sort).unwrap();
+    let mut partitions = Vec::new();
+    for ids in rows.collect::<Vec<_>>().chunks(SLICE_ROWS as usize) {
+        let groups: Vec<_> = ids.iter().map(|id| spread(*id)).collect();
+        partitions.extend((partitions.len() as u32..=*groups.iter().max().unwrap()).map(partition));
+        let hashes: Vec<_> = ids.iter().map(|id| hash(*id)).collect();
+        let (slice, batch) = (SliceId((ids[0] / SLICE_ROWS) as u64), notes(ids.iter().copied()));
+        router
+            .push(RoutedRows { slice, batch, hashes: &hashes, groups: &groups, partitions: &partitions })
+            .await
+            .unwrap();
+    }
+    router.finish(alone).await.unwrap()
+}
+
+/// Builds what the scans left, and checks every row, fingerprint and slice.
+async fn check(staging: &Staging, sort: &[SortKey], scans: &[Routed], rows: Range<i64>, spread: Spread) {
+    let mut expected = BTreeMap::<_, Vec<_>>::new();
+    rows.for_each(|id| expected.entry(partition(spread(id))).or_default().push(id));
+    let mut outputs = Vec::new();
+    for (partition, ids) in &expected {
+        let parts = || scans.iter().flat_map(|scan| &scan.parts).filter(|part| part.partition == *partition);
+        let fingerprint: Fingerprint = ids.iter().map(|id| Fingerprint { rows: 1, sum: hash(*id) }).sum();
+        assert_eq!(fingerprint, parts().map(|part| part.fingerprint).sum());
+        let slices: datapump_model::IdSet = parts().map(|part| &part.slices).sum();
+        assert_eq!(slices, ids.iter().map(|id| (id / SLICE_ROWS) as u64).collect());
+        outputs.push(Output {
+            partition: partition.clone(),
+            spilled_bytes: parts().filter(|part| part.file.is_none()).map(|part| part.decoded_bytes).sum(),
+            files: parts().filter_map(|part| Some(part.file.clone()?.into())).collect(),
+        });
+    }
+    let runs: Vec<_> = scans.iter().filter_map(|scan| scan.run.clone()).collect();
+    let built = build(staging, &notes_spec(), sort, &runs, &outputs).await.unwrap();
+    assert_eq!(built.len(), expected.len());
+    for (files, expected) in built.into_iter().zip(expected.into_values()) {
+        let back = read(staging, &only(files), &notes_spec().columns).await;
+        let mut found = ids(&back);
+        assert!(back == notes(found.iter().copied()));
+        if sort.is_empty() {
+            found.sort_unstable()
+        } else {
+            found.reverse()
+        }
+        assert!(found == expected);
+    }
+}
+
+fn files(scan: &Routed) -> usize {
+    scan.parts.iter().filter(|part| part.file.is_some()).count()
+}
+
+#[tokio::test]
+async fn every_spread_of_rows_ends_as_one_file_for_each_partition() {
+    let spreads: [Spread; 4] = [
+        |id| (id / 2000) as u32,
+        |id| (id * 7 % 50) as u32,
+        |id| if id % 10 == 0 { (id % 70) as u32 } else { 1 },
+        |id| (id / 700 % 3) as u32,
+    ];
+    for spread in spreads {
+        for (budget, sort) in
+            [(64 * KB, &[][..]), (64 * KB, &BY_ID_DOWN), (96 * MB, &[]), (96 * MB, &BY_ID_DOWN)]
+        {
+            let staging = staging(budget);
+            let first = scan(&staging, sort, 0..6000, spread, false).await;
+            let second = scan(&staging, sort, 6000..7500, spread, false).await;
+            assert!(sort.is_empty() || files(&first) == 0);
+            check(&staging, sort, &[first, second], 0..7500, spread).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn rows_in_order_go_straight_to_files_and_scattered_ones_to_the_run() {
+    let staging = staging(96 * MB);
+    let in_order = scan(&staging, &[], 0..12_000, |id| (id / 1499) as u32 / 2, false).await;
+    assert_eq!((files(&in_order), in_order.parts.len(), in_order.run), (5, 5, None));
+    let scattered = scan(&staging, &[], 0..6000, |id| id as u32 % 9, false).await;
+    assert_eq!((files(&scattered), scattered.parts.len()), (0, 9));
+    let taking_turns = scan(&staging, &[], 0..30_000, |id| (id / 750 % 4) as u32, false).await;
+    assert_eq!(files(&taking_turns), 4);
+}
+
+#[tokio::test]
+async fn an_unpartitioned_table_is_never_spilled() {
+    let mut router = Router::new(&staging(64 * KB), &notes_spec(), &[]).unwrap();
+    let partitions = [Partition::default()];
+    let rows = RoutedRows {
+        slice: SliceId(4),
+        batch: notes(0..2),
+        hashes: &[],
+        groups: &[0, 0],
+        partitions: &partitions,
+    };
+    router.push(rows).await.unwrap();
+    let routed = router.finish(false).await.unwrap();
+    assert_eq!((files(&routed), routed.run), (1, None));
+    assert_eq!(only(routed.parts).fingerprint, Fingerprint { rows: 2, sum: 0 });
+}
+
+#[tokio::test]
+async fn a_lone_scan_that_fits_writes_its_final_files() {
+    let spread = |id| id as u32 % 9;
+    let (roomy, cramped) = (staging(96 * MB), staging(64 * KB));
+    let routed = scan(&roomy, &BY_ID_DOWN, 0..3000, spread, true).await;
+    assert_eq!((files(&routed), routed.parts.len(), &routed.run), (9, 9, &None));
+    let first = read(&roomy, routed.parts[0].file.as_ref().unwrap(), &notes_spec().columns).await;
+    assert_eq!(first, notes((0..3000).step_by(9).collect::<Vec<_>>().into_iter().rev()));
+    check(&roomy, &[], &[routed], 0..3000, spread).await;
+    assert_eq!(files(&scan(&cramped, &[], 0..3000, spread, true).await), 0);
+}
+
+#[tokio::test]
+async fn large_row_groups_are_copied_and_small_ones_merged() {
+    let (staging, mut spec) = (staging(96 * MB), notes_spec());
+    let rows = |ids: Range<i64>| notes_with(ids, |id| ["a", "b", "c"][id as usize % 3].to_owned());
+    let mut pieces = Vec::new();
+    for ids in [100_000..100_010, 0..100_000, 100_010..100_020] {
+        pieces.push(write(&staging, &spec, &[rows(ids)]).await);
+    }
+    let files = pieces.iter().cloned().map(Into::into).collect();
+    let outputs = [Output { partition: Partition::default(), spilled_bytes: 0, files }];
+    let group_rows = async |file: &Written| -> Vec<i64> {
+        footer(&staging, file).await.row_groups().iter().map(|group| group.num_rows()).collect()
+    };
+    let file = only(only(build(&staging, &spec, &[], &[], &outputs).await.unwrap()));
+    assert_eq!(group_rows(&file).await, [100_000, 20]);
+    assert!(read(&staging, &file, &spec.columns).await == rows(0..100_020));
+    assert_eq!(file.decoded_bytes, pieces.iter().map(|piece| piece.decoded_bytes).sum::<u64>());
+
+    spec.columns[1].name = "renamed".to_owned();
+    assert_eq!(
+        group_rows(&only(only(build(&staging, &spec, &[], &[], &outputs).await.unwrap()))).await,
+        [100_020]
+    );
+
+    damage(&staging.store, &pieces[1].path, |bytes| bytes[50] ^= 1).await;
+    assert!(
+        build(&staging, &notes_spec(), &[], &[], &outputs).await.unwrap_err().message.contains("damaged")
+    );
+}
+
+#[test]
+fn wide_tables_need_more_batches() {
+    let batches =
+        |columns| (3000 * partition_cost(100, columns)).div_ceil(Budget(96 * MB).gather_bytes() as u64);
+    assert_eq!((batches(3), batches(40)), (1, 3));
+}

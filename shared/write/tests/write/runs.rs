@@ -1,0 +1,68 @@
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use datapump_model::{Partition, Result};
+use datapump_write::{RunRef, RunWriter, Staging, partition_key, read_run};
+use fastrand::Rng;
+use futures::TryStreamExt;
+
+use crate::data;
+use crate::support::*;
+
+async fn spill(staging: &Staging, all: &RecordBatch, keys: &[u8]) -> RunRef {
+    let mut writer = RunWriter::new(staging, all.schema());
+    for (index, keys) in keys.chunks(100).enumerate() {
+        let groups: Vec<_> = keys.iter().map(|key| writer.group(&[*key])).collect();
+        writer.push(all.slice(index * 100, keys.len()), &groups).await.unwrap();
+    }
+    writer.finish().await.unwrap().unwrap()
+}
+
+async fn fetch(staging: &Staging, run: &RunRef, keys: &[Vec<u8>]) -> Result<Vec<(usize, RecordBatch)>> {
+    read_run(staging.scratch.clone(), run, keys).try_collect().await
+}
+
+#[tokio::test]
+async fn each_key_gives_its_own_rows_in_the_order_pushed() {
+    let mut rng = Rng::with_seed(3);
+    let all = data::batch(&mut rng, &data::every_type(), 900);
+    let keys: Vec<u8> = (0..all.num_rows()).map(|_| rng.u8(..20) * 2).collect();
+    for (budget, remote) in [(MB, false), (MB, true), (96 * MB, false)] {
+        let staging = Staging { remote, ..staging(budget) };
+        let wanted = [vec![38], vec![7], vec![0], vec![10], vec![12]];
+        let found = fetch(&staging, &spill(&staging, &all, &keys).await, &wanted).await.unwrap();
+        for (index, key) in wanted.iter().enumerate() {
+            let rows = (0..).zip(&keys).filter(|(_, of)| **of == key[0]).map(|(row, _)| row);
+            let batches = found.iter().filter(|(of, _)| *of == index).map(|(_, batch)| batch);
+            let expected = take_record_batch(&all, &UInt32Array::from_iter_values(rows)).unwrap();
+            assert!(concat_batches(&all.schema(), batches).unwrap() == expected, "key {key:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn damage_fails_only_the_readers_of_that_block() {
+    let staging = staging(64 * KB);
+    let run = spill(&staging, &notes(0..2000), &[[1; 1000], [2; 1000]].concat()).await;
+    damage(&staging.scratch, &run.path, |bytes| bytes[600] ^= 1).await;
+    assert!(fetch(&staging, &run, &[vec![1]]).await.unwrap_err().message.contains("damaged"));
+    assert!(!fetch(&staging, &run, &[vec![2]]).await.unwrap().is_empty());
+    damage(&staging.scratch, &run.path, |bytes| *bytes.last_mut().unwrap() ^= 1).await;
+    assert!(fetch(&staging, &run, &[vec![2]]).await.unwrap_err().message.contains("damaged"));
+}
+
+#[tokio::test]
+async fn no_rows_make_no_run() {
+    let mut writer = RunWriter::new(&staging(MB), notes(0..0).schema());
+    writer.push(notes(0..0), &[]).await.unwrap();
+    assert_eq!(writer.finish().await.unwrap(), None);
+}
+
+#[test]
+fn keys_sort_as_partitions_do() {
+    let texts = ["", "\0", "a", "a\0", "a\u{1}", "ab", "\u{10ffff}"];
+    let values = || texts.iter().map(|text| Some((*text).to_owned())).chain([None]);
+    let all: Vec<_> = values().flat_map(|a| values().map(move |b| Partition(vec![a.clone(), b]))).collect();
+    for (a, b) in all.iter().flat_map(|a| all.iter().map(move |b| (a, b))) {
+        assert_eq!(partition_key(a).cmp(&partition_key(b)), a.cmp(b));
+    }
+}
