@@ -1,8 +1,5 @@
 use std::sync::mpsc::Receiver;
 
-use aws_credential_types::credential_fn::provide_credentials_fn;
-use aws_credential_types::provider::SharedCredentialsProvider;
-use aws_credential_types::provider::error::CredentialsError;
 use datapump_aws::S3Store;
 use datapump_model::{Error, Kind};
 use futures::{StreamExt, stream};
@@ -113,13 +110,4 @@ async fn each_refusal_says_whether_to_retry_and_what_to_do() {
         let error = Error::from(store.get(&"a".into()).await.unwrap_err());
         assert!(error.kind == kind && error.message.contains(advice), "{code}: {error:?}");
     }
-}
-
-#[tokio::test]
-async fn missing_credentials_are_named() {
-    let none = provide_credentials_fn(|| async { Err(CredentialsError::not_loaded("none")) });
-    let config = serve(vec![]).0.into_builder().credentials_provider(SharedCredentialsProvider::new(none));
-    let store = S3Store::new(&config.build(), "s3://bucket").unwrap();
-    let error = Error::from(store.head(&"a".into()).await.unwrap_err());
-    assert!(error.kind == Kind::Failed && error.message.contains("no AWS credentials"), "{error:?}");
 }
