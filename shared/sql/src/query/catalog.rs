@@ -34,15 +34,15 @@ pub(super) async fn load(lake: &dyn Tables, name: &TableReference) -> Result<Que
     {
         return Ok(table);
     }
-    let mut known = names(lake).await?;
-    if known.iter().any(|(_, table)| table == name.table()) {
-        known.retain(|(_, table)| table == name.table());
-    }
-    // Of equally near names the last wins, and that should be the view.
-    let known = known.iter().rev().map(|(database, table)| format!("{database}.{table}"));
+    let known = names(lake).await?;
+    let full = |(database, table): &(String, String)| format!("{database}.{table}");
+    // Sorted, the view comes before the tables behind it.
+    let nearest = match known.iter().find(|(_, table)| name.schema().is_none() && table == name.table()) {
+        Some(view) => format!(" Did you mean {:?}?", full(view)),
+        None => did_you_mean(&name.to_string(), known.iter().map(full)),
+    };
     Err(Error::usage(format!(
-        "there is no table {name}. Tables are named database.table, and SHOW TABLES lists them.{}",
-        did_you_mean(&name.to_string(), known)
+        "there is no table {name}. Tables are named database.table, and SHOW TABLES lists them.{nearest}"
     )))
 }
 

@@ -1,6 +1,7 @@
 //! Read-only SQL over the lake, under the names that Athena shows.
 
 mod catalog;
+mod memory;
 mod reader;
 mod session;
 mod statement;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use chrono::Utc;
 use chrono_tz::Tz;
 use datafusion::catalog::{MemorySchemaProvider, TableProvider};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, TableReference, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
@@ -18,12 +18,16 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 
+use super::memory::Budget;
 use crate::dialect::LakeTypes;
 use crate::time::{self, Rewriter};
 
 pub(super) const CATALOG: &str = "awsdatacatalog";
 
 const MEMORY_PER_THREAD: usize = 128 << 20;
+
+/// Left alone, one merge of spilled runs takes all the memory that the others need.
+const MERGED_AT_ONCE: usize = 4;
 
 pub(super) fn store_url() -> Result<ObjectStoreUrl> {
     ObjectStoreUrl::parse("lake://files")
@@ -33,19 +37,19 @@ pub(super) fn new(store: Arc<dyn ObjectStore>, memory: usize) -> Result<SessionS
     // Hash joins cannot spill, and DataFusion plans a merge join only for two partitions or more.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let partitions = (memory / MEMORY_PER_THREAD).min(cores).max(2);
-    // The rest is for what the pool does not count: pages being decoded, and batches on their way.
-    let pool = memory / 3 * 2;
     let config = SessionConfig::new()
         .with_default_catalog_and_schema(CATALOG, "default")
         .with_target_partitions(partitions)
         .with_batch_size((memory >> 16).clamp(256, 8_192))
-        .with_sort_spill_reservation_bytes((pool / partitions / 16).min(10 << 20))
+        .with_sort_spill_reservation_bytes((memory / partitions / 64).min(10 << 20))
         .set_bool("datafusion.optimizer.prefer_hash_join", false)
         .set_bool("datafusion.sql_parser.parse_float_as_decimal", true)
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
         .set_str("datafusion.sql_parser.default_null_ordering", "nulls_last");
-    let runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(pool))).build_arc()?;
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(Budget::new(memory)))
+        .with_max_spill_merge_fan_in(MERGED_AT_ONCE)
+        .build_arc()?;
     runtime.register_object_store(store_url()?.as_ref(), store);
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(Times(Rewriter::new(Tz::UTC, Some(Utc::now())))));
@@ -90,7 +94,7 @@ impl AnalyzerRule for Times {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
             // The types of VALUES are fixed already.
             if matches!(plan, LogicalPlan::Values(_)) {
-                return Ok(datafusion::common::tree_node::Transformed::no(plan));
+                return Ok(Transformed::no(plan));
             }
             let schema: DFSchema = merge_schema(&plan.inputs());
             let names = NamePreserver::new(&plan);

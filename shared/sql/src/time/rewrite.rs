@@ -12,7 +12,7 @@ use datapump_model::{ColumnType, Timestamp};
 use super::calendar::{Part, Period};
 use super::function::Operation;
 use super::zone::Zone;
-use super::{SECOND, text};
+use super::{DAY, SECOND, text};
 
 /// Values that meet are brought to the last of their kinds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,12 +104,18 @@ impl Pass<'_> {
         let moment = typed.iter().filter_map(|(data_type, _)| Moment::of(data_type)).max();
         let has_number = typed.iter().any(|(data_type, _)| data_type.is_numeric());
         let has_float = typed.iter().any(|(data_type, _)| data_type.is_floating());
+        let has_decimal = typed.iter().any(|(data_type, _)| data_type.is_decimal());
+        let has_duration = typed.iter().any(|(data_type, _)| matches!(data_type, DataType::Duration(_)));
         for (data_type, operand) in typed {
             if let Some(moment) = moment.filter(|_| data_type.is_string() || Moment::of(&data_type).is_some())
             {
                 *operand = self.convert(std::mem::take(operand), &moment.arrow(), false)?;
             } else if has_float && data_type.is_decimal() {
                 *operand = cast(std::mem::take(operand), DataType::Float64);
+            } else if has_duration && matches!(data_type, DataType::Interval(_)) {
+                *operand = as_duration(std::mem::take(operand));
+            } else if has_decimal && let Some(number) = literal_text(operand) {
+                *operand = quoted_decimal(number)?;
             } else if has_number && data_type.is_string() && literal_text(operand).is_none() {
                 return plan_err!(
                     "{operand} is a string in the lake, and is used with a number. \
@@ -321,6 +327,29 @@ fn instant(wall: Expr, zone: Zone) -> Expr {
         cast(wall, Moment::Instant.arrow())
     } else {
         Operation::Instant(zone).call([wall])
+    }
+}
+
+/// Arrow compares intervals field by field, so 100 hours would be less than a day.
+fn as_duration(interval: Expr) -> Expr {
+    let Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) = interval else {
+        return cast(interval, DataType::Duration(TimeUnit::Microsecond));
+    };
+    let days = 30 * i64::from(span.months) + i64::from(span.days);
+    lit(ScalarValue::DurationMicrosecond(Some(
+        days.saturating_mul(DAY).saturating_add(span.nanoseconds / 1_000),
+    )))
+}
+
+/// With all its digits. DataFusion would round it to the scale of the other side.
+fn quoted_decimal(number: &str) -> Result<Expr> {
+    let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
+    let scale = number.split_once('.').map_or(0, |(_, fraction)| digits(fraction));
+    match (u8::try_from(digits(number)), i8::try_from(scale)) {
+        (Ok(precision @ 1..=38), Ok(scale)) if !number.contains(char::is_alphabetic) => {
+            Ok(cast(lit(number), DataType::Decimal128(precision, scale)))
+        }
+        _ => plan_err!("'{number}' is not a decimal. Write up to 38 digits, such as 12.50"),
     }
 }
 
