@@ -88,6 +88,9 @@ async fn select(
     let readers = Arc::new(reader::Readers { store: store.clone(), scanned: Arc::default() });
     let state = session::new(store, memory).map_err(failed)?;
     for name in state.resolve_table_references(&statement).map_err(wrong)? {
+        if name.schema().is_none() && state.table_functions().contains_key(name.table()) {
+            continue;
+        }
         let provider = catalog::provider(tables, &name, &readers).await?;
         session::register(&state, &name, provider).map_err(failed)?;
     }

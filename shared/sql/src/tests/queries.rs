@@ -145,6 +145,7 @@ async fn answers_are_right() {
         ("SELECT year(d) y FROM (VALUES (DATE '2020-01-01')) v(d)", "y\n2020\n"),
         ("SELECT id FROM shop.sales WHERE false;", "id\n"),
         ("SHOW TABLES IN Shop", "table_schema,table_name\nshop,sales\n"),
+        ("SELECT count(*) n FROM generate_series(1, 3)", "n\n3\n"),
         ("SHOW DATABASES", "schema_name\nshop\n"),
         ("SELECT count(*) n FROM information_schema.columns WHERE table_name = 'sales'", "n\n6\n"),
     ] {
