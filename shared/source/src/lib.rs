@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datapump_model::{Horizon, Result, SliceId};
 use futures::stream::BoxStream;
 
-pub use table::{Catalog, Limits, Read, Rows, Segment, Slice, SourceColumn, SourceTable, TableKind};
+pub use table::{Catalog, Limits, Read, Rows, Segment, Skip, Slice, SourceColumn, SourceTable, TableKind};
 
 /// One database at one moment.
 #[async_trait]

@@ -13,10 +13,27 @@ pub struct Catalog {
     /// Only a live server has one.
     pub horizon: Option<Horizon>,
     pub tables: Vec<SourceTable>,
-    /// What exists but is never copied, with the reason. It has not left the database.
-    pub skipped: Vec<(TableId, String)>,
+    /// What exists but cannot be copied.
+    pub skipped: Vec<(TableId, Skip)>,
     /// Whether a table that is not listed has left the database. An export cannot tell.
     pub complete: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Skip {
+    /// Its rows are copied as that table's, so a copy under its own name would count them twice.
+    PartOf(TableId),
+    /// For this reason. An earlier copy stays.
+    Unreadable(String),
+}
+
+impl std::fmt::Display for Skip {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::PartOf(parent) => write!(f, "a partition, copied as part of {parent}"),
+            Self::Unreadable(reason) => f.write_str(reason),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

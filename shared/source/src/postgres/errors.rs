@@ -93,6 +93,10 @@ fn from_server(error: &DbError) -> Error {
         (_, "check_enable_rls") => row_security(),
         // A function that a view calls may put anything in its message, under any code.
         (_, "exec_stmt_raise") => may_quote_rows(error),
+        // A name with no place in our statement came from a row, as in a view that casts text to `regclass`.
+        ("42P01" | "42602" | "42704" | "42883" | "3F000", _) if error.position().is_none() => {
+            may_quote_rows(error)
+        }
         ("42P01" | "42703" | "3F000", _) if error.where_().is_none() => table_changed().within(message),
         ("42501", _) => Error::failed(message).within(DENIED),
         ("55P03", _) => {

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::connect::Connection;
 use super::script::{Route, SegmentAccess};
 use super::{Moment, errors};
-use crate::{Catalog, Segment, SourceTable, TableKind};
+use crate::{Catalog, Segment, Skip, SourceTable, TableKind};
 
 pub async fn load(connection: &mut Connection, cluster: &str, moment: &Moment) -> Result<Catalog> {
     connection.execute(&moment.begin()).await?;
@@ -55,7 +55,7 @@ impl Planner<'_> {
         self.facts.lineage(relation).last().unwrap_or(relation)
     }
 
-    fn tables(&self) -> (Vec<SourceTable>, Vec<(TableId, String)>) {
+    fn tables(&self) -> (Vec<SourceTable>, Vec<(TableId, Skip)>) {
         let relations = || self.facts.relations.values();
         let leaves = queries::group(relations().filter(|leaf| leaf.kind != "p"), |leaf| self.root(leaf).oid);
         let (mut describer, mut tables, mut skipped) = (Describer::new(self.facts), Vec::new(), Vec::new());
@@ -73,9 +73,9 @@ impl Planner<'_> {
         (tables, skipped)
     }
 
-    fn reason_to_skip(&self, relation: &Relation) -> Option<String> {
-        Some(if relation.parent.is_some() {
-            format!("a partition, copied as part of {}", self.id(self.root(relation)).lake_name())
+    fn reason_to_skip(&self, relation: &Relation) -> Option<Skip> {
+        Some(Skip::Unreadable(if relation.parent.is_some() {
+            return Some(Skip::PartOf(self.id(self.root(relation))));
         } else if !relation.populated {
             "a materialized view that is not populated".to_owned()
         } else if self.facts.attributes(relation.oid).is_empty() {
@@ -84,7 +84,7 @@ impl Planner<'_> {
             "an unlogged table, which has no rows on a standby".to_owned()
         } else {
             return None;
-        })
+        }))
     }
 
     /// A table that is not partitioned is its own only leaf.

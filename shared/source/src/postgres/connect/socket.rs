@@ -6,14 +6,12 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
 const LONG_ANSWER: usize = 128 << 10;
@@ -21,9 +19,9 @@ const LONG_ANSWER: usize = 128 << 10;
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub struct PacedSocket {
-    /// Declared before `stream`, so that it is dropped while the descriptor is still open.
-    registration: Option<AsyncFd<RawFd>>,
     stream: TcpStream,
+    /// A duplicate of `stream`, through which the reactor watches it.
+    registration: Option<tokio::net::TcpStream>,
     pause: Option<Pin<Box<Sleep>>>,
     /// Bytes read since the last write.
     answered: usize,
@@ -39,19 +37,19 @@ impl PacedSocket {
         Ok(Self { registration: None, stream, pause: None, answered: 0 })
     }
 
-    fn registered(&mut self) -> io::Result<&AsyncFd<RawFd>> {
-        let registration =
-            self.registration.take().map_or_else(|| AsyncFd::new(self.stream.as_raw_fd()), Ok)?;
-        Ok(self.registration.insert(registration))
-    }
-
-    /// Ready when another read is worth trying.
-    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.answered >= LONG_ANSWER && self.pause.is_none() {
-            self.pause = Some(Box::pin(sleep(PAUSE)));
+    /// Ready when another try is worthwhile.
+    fn poll_reactor(&mut self, cx: &mut Context<'_>, interest: Interest) -> Poll<io::Result<()>> {
+        let watched = match &mut self.registration {
+            Some(watched) => watched,
+            none => none.insert(tokio::net::TcpStream::from_std(self.stream.try_clone()?)?),
+        };
+        ready!(if interest.is_readable() {
+            watched.poll_read_ready(cx)
         } else {
-            ready!(self.registered()?.poll_read_ready(cx))?.clear_ready();
-        }
+            watched.poll_write_ready(cx)
+        })?;
+        // Forgets the readiness before the try, so that no later event is missed.
+        let _ = watched.try_io(interest, || Err::<(), _>(ErrorKind::WouldBlock.into()));
         Poll::Ready(Ok(()))
     }
 }
@@ -76,8 +74,11 @@ impl AsyncRead for PacedSocket {
                     }
                     return Poll::Ready(Ok(()));
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => ready!(self.poll_more(cx))?,
-                Err(error) => return Poll::Ready(Err(error)),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
+                Err(_) if self.answered >= LONG_ANSWER && self.pause.is_none() => {
+                    self.pause = Some(Box::pin(sleep(PAUSE)));
+                }
+                Err(_) => ready!(self.poll_reactor(cx, Interest::READABLE))?,
             }
         }
     }
@@ -93,7 +94,7 @@ impl AsyncWrite for PacedSocket {
         loop {
             match self.stream.write(buf) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    ready!(self.registered()?.poll_write_ready(cx))?.clear_ready();
+                    ready!(self.poll_reactor(cx, Interest::WRITABLE))?;
                 }
                 written => return Poll::Ready(written),
             }

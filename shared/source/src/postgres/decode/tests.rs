@@ -1,4 +1,5 @@
 use datapump_model::ColumnType;
+use datapump_testkit::fastrand;
 
 use super::*;
 
