@@ -1,1 +1,19 @@
-//! Manifests, leases and publishing over an object store.
+//! The lake: manifests, leases, commit and publish, over one object store.
+
+mod chain;
+mod clock;
+mod drift;
+mod folder;
+mod lease;
+mod process;
+mod signed_name;
+mod store;
+mod survey;
+
+pub use chain::{Commit, Table};
+pub use clock::{Clock, SystemClock};
+pub use drift::{Drift, FileCopy};
+pub use lease::{LEASE_TIME, Lease};
+pub use process::Process;
+pub use store::{Lake, Listing, REQUESTS_AT_ONCE};
+pub use survey::Surveyed;

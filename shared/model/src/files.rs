@@ -122,7 +122,7 @@ impl From<Written> for FileRef {
 }
 
 /// A count and a sum of row hashes, so the order of rows and how they were split do not matter.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub rows: u64,
     #[serde(with = "hex")]

@@ -53,6 +53,10 @@ impl IdSet {
         self.0.iter().flat_map(|&(first, last)| first..=last)
     }
 
+    pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        self.0.iter().map(|&(first, last)| first..last.saturating_add(1))
+    }
+
     /// Our ranges, cut to `first..=last`.
     fn touching(&self, first: u64, last: u64) -> impl Iterator<Item = (u64, u64)> {
         let skipped = self.0.partition_point(|range| range.1 < first);

@@ -20,7 +20,7 @@ pub use id_set::IdSet;
 pub use manifest::{Contents, Export, FORMAT, History, Manifest, Totals};
 pub use names::TableId;
 pub use partition::{Layout, MAX_PARTITIONS, NULL_PARTITION, Partition, PartitionColumn};
-pub use report::{Report, Skipped, Status, TableReport};
+pub use report::{Report, Restored, Skipped, Status, TableReport};
 pub use schema::{Column, ColumnId, ColumnOrigin, Shape, SortKey, arrow_schema};
 pub use size::{ByteSize, Span};
 pub use slices::{Horizon, SegmentRecord, SliceId, SliceRecord};

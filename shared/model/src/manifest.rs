@@ -126,14 +126,11 @@ impl Manifest {
         file.name.as_ref().map_or_else(|| file.data.path.clone(), |name| self.directory(file) + name)
     }
 
-    /// How a worker reads this file.
+    /// How a worker reads this file, which must be where its `data.path` says.
     pub fn file_ref(&self, file: &DataFile) -> FileRef {
-        let columns = self.partitioned_shape(&file.area).into_iter().flat_map(|shape| &shape.layout.columns);
-        let path_values =
-            columns.zip(&file.partition.0).filter_map(|(column, value)| Some((column.bare?, value.clone())));
-        let mut data = file.data.clone();
-        data.path = self.path(file);
-        FileRef { data, path_values: path_values.collect() }
+        let shape = self.partitioned_shape(&file.area);
+        let path_values = shape.map(|shape| shape.layout.path_values(&file.partition)).unwrap_or_default();
+        FileRef { data: file.data.clone(), path_values }
     }
 }
 

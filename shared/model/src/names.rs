@@ -56,6 +56,11 @@ impl TableId {
         format!("{INTERNAL}/tables/{}/{}/", self.cluster, self.lake_name())
     }
 
+    /// Where a run writes the files that it means to commit as manifest `version`.
+    pub fn staging_folder(&self, version: u64, run: &str) -> String {
+        format!("{}staging/{version}/{run}/", self.internal_folder())
+    }
+
     /// The Glue database of the views, such as `prod_vendas`, or of an area: `prod_vendas_catalog`.
     pub fn athena_database(&self, area: Option<&Area>) -> String {
         let views = ascii_name(&format!("{}_{}", self.cluster, self.database));

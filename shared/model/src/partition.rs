@@ -62,6 +62,12 @@ impl Layout {
             .collect()
     }
 
+    /// The values of the columns that live in the path.
+    pub fn path_values(&self, partition: &Partition) -> Vec<(ColumnId, Option<String>)> {
+        let pairs = self.columns.iter().zip(&partition.0);
+        pairs.filter_map(|(column, value)| Some((column.bare?, value.clone()))).collect()
+    }
+
     /// Refuses values that no directory name can hold.
     pub fn check(&self, partition: &Partition) -> Result<()> {
         let mut total = 0;

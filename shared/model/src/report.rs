@@ -67,6 +67,8 @@ pub struct TableReport {
     /// The exports that this run took, where it took several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exports: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restored>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +76,18 @@ pub struct TableReport {
     /// An offending value, for the terminal. The lake's copy of the report does not have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample: Option<String>,
+}
+
+/// What a restore did to one table, or would do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restored {
+    pub restored: u64,
+    /// Of those, the ones whose newer version the database still had at the last export.
+    pub live: u64,
+    /// Versions that made way, and are in this restore's own overrides.
+    pub replaced: u64,
+    /// Versions that stay saved, since their rows changed again.
+    pub skipped: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,139 @@
+//! A table's chain of numbered, create-only manifests.
+//!
+//! Manifests are never deleted: a gap would let a stale run commit into it.
+
+use std::collections::BTreeSet;
+
+use datapump_model::names::INTERNAL;
+use datapump_model::{Contents, Error, FORMAT, Kind, Manifest, Result, TableId, unique_token};
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::store::decode;
+use crate::{Lake, Listing, REQUESTS_AT_ONCE, signed_name};
+
+/// A table as one manifest has it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub manifest: Manifest,
+    pub contents: Contents,
+}
+
+#[must_use]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Commit {
+    Done,
+    /// That run took the version first. Nothing of ours is visible.
+    LostTo(String),
+}
+
+impl Lake {
+    /// Every table that has, or was about to have, a manifest.
+    pub async fn table_ids(&self) -> Result<BTreeSet<TableId>> {
+        let mut tables = BTreeSet::new();
+        for cluster in self.subfolders(&format!("{INTERNAL}/tables/")).await? {
+            let names = self.subfolders(&format!("{INTERNAL}/tables/{cluster}/")).await?;
+            tables.extend(names.iter().filter_map(|name| TableId::from_lake_name(&cluster, name)));
+        }
+        Ok(tables)
+    }
+
+    /// The table's newest manifest.
+    pub async fn head(&self, table: &TableId) -> Result<Option<Manifest>> {
+        self.head_among(table, &self.list(&manifests_folder(table)).await?).await
+    }
+
+    /// The newest manifests of these tables, and the tables whose manifest cannot be read.
+    pub async fn heads(&self, tables: Vec<TableId>) -> Result<(Vec<Manifest>, Vec<(TableId, Error)>)> {
+        let heads = stream::iter(tables).map(|id| async move { (self.head(&id).await, id) });
+        let (mut heads, mut found, mut unreadable) =
+            (heads.buffered(REQUESTS_AT_ONCE), Vec::new(), Vec::new());
+        while let Some((head, id)) = heads.next().await {
+            match head {
+                Ok(head) => found.extend(head),
+                Err(error) if error.kind == Kind::Passing => return Err(error.within(&id)),
+                Err(error) => unreadable.push((id, error)),
+            }
+        }
+        Ok((found, unreadable))
+    }
+
+    /// Whether a manifest after this version has been committed.
+    pub async fn has_moved_on(&self, table: &TableId, version: u64) -> Result<bool> {
+        Ok(self.read_if_there::<serde::de::IgnoredAny>(&manifest_path(table, version + 1)).await?.is_some())
+    }
+
+    pub(crate) async fn head_among(&self, table: &TableId, listing: &Listing) -> Result<Option<Manifest>> {
+        let folder = manifests_folder(table);
+        let number = |path: &String| path.strip_prefix(&folder)?.strip_suffix(".json")?.parse::<u64>().ok();
+        match listing.keys().filter_map(number).max() {
+            Some(version) => self.manifest(table, version).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn with_contents(&self, manifest: Manifest) -> Result<Table> {
+        let contents = self.read(&contents_path(&manifest)).await;
+        let contents = contents.map_err(|error| match error.kind {
+            Kind::Missing => error.advise("Put it back from a backup or an earlier object version"),
+            _ => error,
+        })?;
+        Ok(Table { manifest, contents })
+    }
+
+    async fn manifest(&self, table: &TableId, version: u64) -> Result<Manifest> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let path = manifest_path(table, version);
+        let bytes = self.bytes(&path).await?;
+        let Header { format } = decode(&path, &bytes)?;
+        if format > FORMAT {
+            return Err(Error::failed(format!(
+                "its manifest has lake format {format}, and this program knows only up to {FORMAT}. Upgrade Data Pump"
+            )));
+        }
+        let manifest: Manifest = decode(&path, &bytes)?;
+        if manifest.table != *table || manifest.version != version {
+            return Err(Error::failed(format!(
+                "{path} was written as version {} of {}. Tables cannot be moved within a lake: put it back",
+                manifest.version,
+                manifest.table.internal_folder()
+            )));
+        }
+        Ok(manifest)
+    }
+
+    /// Makes `manifest` the truth, unless its version is taken. With no `contents` the table
+    /// keeps the files that it has. May be repeated.
+    pub async fn commit(&self, mut manifest: Manifest, contents: Option<Contents>) -> Result<Commit> {
+        if let Some(mut contents) = contents {
+            for file in contents.files.iter_mut().filter(|file| file.name.is_none()) {
+                let directory = manifest.directory(file);
+                file.name =
+                    Some(signed_name::sign(&manifest.chain, &directory, manifest.version, &file.data.id));
+            }
+            manifest.totals = contents.totals();
+            manifest.contents = format!("{}-{}.json.zst", manifest.version, unique_token());
+            self.write(&contents_path(&manifest), &contents).await?;
+        }
+        if self.create(&manifest_path(&manifest.table, manifest.version), &manifest).await? {
+            return Ok(Commit::Done);
+        }
+        let winner = self.manifest(&manifest.table, manifest.version).await?.run;
+        Ok(if winner == manifest.run { Commit::Done } else { Commit::LostTo(winner) })
+    }
+}
+
+fn manifests_folder(table: &TableId) -> String {
+    format!("{}manifests/", table.internal_folder())
+}
+
+fn manifest_path(table: &TableId, version: u64) -> String {
+    format!("{}{version:010}.json", manifests_folder(table))
+}
+
+pub(crate) fn contents_path(manifest: &Manifest) -> String {
+    format!("{}files/{}", manifest.table.internal_folder(), manifest.contents)
+}

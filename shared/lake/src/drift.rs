@@ -1,0 +1,129 @@
+//! How a table's folders differ from its manifest. Publishing is closing that difference.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use datapump_model::{DataFile, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::chain::contents_path;
+use crate::{Listing, Table, signed_name};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileCopy {
+    pub from: String,
+    pub to: String,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Drift {
+    /// Committed files that are not in place yet, the overrides first.
+    pub copies: Vec<FileCopy>,
+    /// Committed files that are missing or cut short, with no copy left anywhere.
+    pub lost: Vec<DataFile>,
+    /// Files that an earlier manifest listed and this one does not.
+    pub retired: Vec<String>,
+    /// Earlier file lists.
+    pub old_lists: Vec<String>,
+    /// Staging folders of runs that have either committed or lost.
+    pub spent_staging: BTreeSet<String>,
+    /// Files in the table's folders that are not ours. They are never touched.
+    pub strays: Vec<String>,
+}
+
+impl Drift {
+    /// `listing` covers the table's areas and its internal folder, and is no newer than `table`.
+    pub fn between(table: &Table, listing: &Listing) -> Result<Self> {
+        let Table { manifest, contents } = table;
+        let is_whole = |path: &str, file: &DataFile| listing.get(path) == Some(&file.data.bytes);
+        let paths: Vec<String> = contents.files.iter().map(|file| manifest.path(file)).collect();
+        let (placed, mut absent): (Vec<_>, Vec<_>) =
+            contents.files.iter().zip(&paths).partition(|(file, path)| is_whole(path, file));
+
+        let mut drift = Self::default();
+        let twins: HashMap<&str, &String> =
+            placed.iter().map(|(file, path)| (file.data.id.as_str(), *path)).collect();
+        absent.sort_by(|a, b| b.0.area.cmp(&a.0.area));
+        for (file, path) in absent {
+            let origin = Some(&file.data.path).filter(|origin| is_whole(origin, file));
+            match origin.or(twins.get(file.data.id.as_str()).copied()).filter(|_| !listing.contains_key(path))
+            {
+                Some(from) => drift.copies.push(FileCopy {
+                    from: from.clone(),
+                    to: path.clone(),
+                    bytes: file.data.bytes,
+                }),
+                None => drift.lost.push(file.clone()),
+            }
+        }
+
+        let list = contents_path(manifest);
+        let known: HashSet<&String> = paths.iter().chain(&contents.lost).chain([&list]).collect();
+        for path in listing.keys().filter(|path| !known.contains(path)) {
+            drift.sort_out(table, path)?;
+        }
+        Ok(drift)
+    }
+
+    /// Files what the manifest does not list.
+    fn sort_out(&mut self, Table { manifest, .. }: &Table, path: &str) -> Result<()> {
+        let internal = manifest.table.internal_folder();
+        let settled = |version: &str| version.parse().is_ok_and(|version: u64| version <= manifest.version);
+        match (signed_name::version_of(&manifest.chain, path), path.strip_prefix(&internal)) {
+            (Some(version), _) if version <= manifest.version => self.retired.push(path.to_owned()),
+            (Some(version), _) => {
+                return Err(Error::failed(format!(
+                    "{path} was published by manifest {version}, but the newest one is {}. Put the later \
+                     manifests back under {internal}",
+                    manifest.version
+                )));
+            }
+            (None, Some(inside)) => match inside.split(['/', '-']).collect::<Vec<_>>()[..] {
+                ["staging", version, ..] if settled(version) => {
+                    self.spent_staging.insert(format!("{internal}staging/{version}/"));
+                }
+                ["files", version, _] if settled(version) => self.old_lists.push(path.to_owned()),
+                _ => {}
+            },
+            (None, None) if is_hidden(path) => {}
+            (None, None) => self.strays.push(path.to_owned()),
+        }
+        Ok(())
+    }
+
+    /// Nothing is deleted until every file of the manifest is seen in its place.
+    pub fn is_complete(&self) -> bool {
+        self.copies.is_empty() && self.lost.is_empty()
+    }
+
+    /// Fails unless the next manifest can be built on the files where this one publishes them.
+    pub fn check_published(&self, table: &Table) -> Result<()> {
+        self.check_history(table)?;
+        self.copies.first().map_or(Ok(()), |copy| {
+            Err(Error::failed(format!(
+                "its last commit is not published yet: {} is not in place. Run again",
+                copy.to
+            )))
+        })
+    }
+
+    /// Fails if a file that the source cannot give back is lost.
+    pub fn check_history(&self, table: &Table) -> Result<()> {
+        let mut lost = self.lost.iter().filter(|file| file.area.is_history());
+        let Some(first) = lost.next() else { return Ok(()) };
+        let others = match lost.count() {
+            0 => String::new(),
+            more => format!(" (and {more} more)"),
+        };
+        Err(Error::failed(format!(
+            "the history file {}{others} is missing or damaged. Put it back from a backup or an earlier object \
+             version, or give its rows up with `datapump verify --accept-loss`",
+            table.manifest.path(first)
+        )))
+    }
+}
+
+/// Query engines skip such files, and desktops leave them everywhere.
+pub(crate) fn is_hidden(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.starts_with(['.', '_']))
+}

@@ -1,0 +1,47 @@
+//! A lake in a local folder.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datapump_model::{Error, Result};
+use object_store::local::LocalFileSystem;
+
+use crate::Lake;
+
+impl Lake {
+    /// For commands that write nothing: a folder that is not there is an empty lake.
+    pub fn in_folder_if_there(folder: &Path) -> Result<Self> {
+        if folder.exists() {
+            return Self::in_folder(folder);
+        }
+        Ok(Self::on_store(Arc::new(object_store::memory::InMemory::new()), &folder.display().to_string()))
+    }
+
+    /// Opens a folder, making it if need be.
+    pub fn in_folder(folder: &Path) -> Result<Self> {
+        let unusable = |error: &dyn std::fmt::Display| {
+            Error::failed(format!("the lake's folder {} cannot be used: {error}", folder.display()))
+                .advise("Choose a folder that this user may write to")
+        };
+        std::fs::create_dir_all(folder).map_err(|error| unusable(&error))?;
+        let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(&error))?;
+        let files = files.with_automatic_cleanup(true);
+        Ok(Self {
+            store: Arc::new(files.clone().with_fsync(true)),
+            scratch: Arc::new(files),
+            folder: Some(folder.to_owned()),
+            address: folder.display().to_string(),
+        })
+    }
+}
+
+/// Listings hide what a killed process left half-written, so the folder itself has to go.
+pub(crate) async fn remove(folder: PathBuf) -> Result<()> {
+    match tokio::fs::remove_dir_all(&folder).await {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(Error::passing(error).within(format!("removing {}", folder.display())))
+        }
+        _ => Ok(()),
+    }
+}
