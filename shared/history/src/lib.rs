@@ -1,1 +1,23 @@
-//! What history must become: changed rows, overrides, restore and erase.
+//! What `longterm/` and its overrides must become.
+//!
+//! Each change is a small state machine that does no I/O: `advance` takes the outcomes of the
+//! last wave of [`Op`]s and gives the next wave, until there is none. Workers run the ops.
+
+mod compare;
+mod evolve;
+mod migration;
+mod night;
+mod op;
+mod pick;
+mod restore;
+mod rewrite;
+mod rewriting;
+mod settle;
+
+pub use compare::Selector;
+pub use night::{Night, Rules};
+pub use op::{Op, Outcome, Waves, out_of_step};
+pub use pick::Pick;
+pub use restore::Restore;
+pub use rewriting::{Destination, Rewriting};
+pub use settle::{Counts, whole_mirrors};

@@ -4,7 +4,7 @@ pub(crate) const KB: usize = 1 << 10;
 pub(crate) const MB: usize = 1 << 20;
 
 /// All the heap that one task may use, in bytes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Budget(pub usize);
 
 impl Budget {

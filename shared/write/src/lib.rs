@@ -1,13 +1,16 @@
 //! Arrow to partitioned Parquet and back, inside a memory budget.
 
+mod assembly;
 mod budget;
 mod build;
+mod capacity;
 mod compress;
 mod encode;
 mod file_writer;
 mod held;
 mod parquet_file;
 mod read;
+mod rope;
 mod router;
 mod row_group;
 mod run;
@@ -17,8 +20,10 @@ mod staging;
 mod stored;
 mod upload;
 
+pub use assembly::{Assembly, Build};
 pub use budget::{Budget, partition_cost};
 pub use build::{Output, build};
+pub use capacity::{Capacity, pack};
 pub use file_writer::{FileWriter, write_empty};
 pub use read::{ReadOptions, read_file};
 pub use router::{Part, Routed, RoutedRows, Router};

@@ -1,0 +1,279 @@
+//! The rules of history: what happens to the rows that share one key.
+
+use std::collections::HashMap;
+
+use datapump_model::{Column, FileRef, IdSet};
+use serde::{Deserialize, Serialize};
+
+use super::Mark;
+
+/// Why a file takes part. Within a key, rows are taken in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// A file of the export that history does not have yet.
+    New,
+    /// A file of the export that history has. Only its keys matter, to prove them unique.
+    Standing,
+    Live,
+    Archived,
+    /// Overrides that a restore may put back.
+    Saved,
+    /// The rows that took their place.
+    Replacer,
+}
+
+impl Role {
+    pub const ALL: [Self; 6] =
+        [Self::New, Self::Standing, Self::Live, Self::Archived, Self::Saved, Self::Replacer];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Rule {
+    /// An export arrives.
+    Night {
+        update_changed_rows: bool,
+    },
+    Restore,
+    /// Only proves that no key occurs twice.
+    Unique,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub role: Role,
+    pub partition: u32,
+    /// For a reference row, which set of columns its one hash covers. Others have a hash for each set.
+    pub value_set: usize,
+    pub hashes: &'a [u8],
+    pub selected: bool,
+    /// It has a value in a retired column.
+    pub has_carried: bool,
+}
+
+impl<'a> Entry<'a> {
+    fn hash(&self, value_set: usize) -> Option<&'a [u8]> {
+        self.hashes.get(16 * value_set..16 * (value_set + 1))
+    }
+
+    fn equals(&self, reference: &Entry<'_>) -> bool {
+        self.hash(reference.value_set) == Some(reference.hashes)
+    }
+
+    fn is_old(&self) -> bool {
+        matches!(self.role, Role::Live | Role::Archived)
+    }
+}
+
+/// A mark for the entry at `entry`, with the carried values of the one at `donor`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub entry: usize,
+    pub mark: Mark,
+    pub donor: Option<usize>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct DuplicateKey;
+
+impl Rule {
+    /// Whether other rows are compared with these, on the columns that these have.
+    pub fn is_reference(self, role: Role) -> bool {
+        match self {
+            Self::Night { .. } => matches!(role, Role::Live | Role::Archived),
+            Self::Restore => role == Role::Replacer,
+            Self::Unique => false,
+        }
+    }
+
+    /// Whether these rows matter only where a leading file has their key.
+    pub fn is_sought(self, role: Role) -> bool {
+        match self {
+            Self::Night { .. } => matches!(role, Role::Standing | Role::Archived),
+            Self::Restore => matches!(role, Role::Live | Role::Archived),
+            Self::Unique => false,
+        }
+    }
+
+    pub fn carries(self) -> bool {
+        matches!(self, Self::Night { .. })
+    }
+
+    /// The columns that a reference file's rows are compared on.
+    pub fn value_set(self, file: &FileRef, columns: &[Column]) -> IdSet {
+        let comparable = columns.iter().filter(|column| !(column.retired && self.carries()));
+        comparable.map(|column| column.id).collect::<IdSet>().intersection(&file.columns())
+    }
+
+    /// `group` is sorted by role.
+    pub fn decide(
+        self,
+        has_key: bool,
+        group: &[Entry<'_>],
+        out: &mut Vec<Verdict>,
+    ) -> Result<(), DuplicateKey> {
+        let exported = group.iter().take_while(|entry| entry.role <= Role::Standing).count();
+        match self {
+            Self::Unique | Self::Night { .. } if has_key && exported > 1 => return Err(DuplicateKey),
+            Self::Unique => {}
+            Self::Night { update_changed_rows } if has_key => night_by_key(group, update_changed_rows, out),
+            Self::Night { .. } => night_by_values(group, out),
+            Self::Restore => restore(group, out),
+        }
+        Ok(())
+    }
+}
+
+fn verdict(entry: usize, mark: Mark) -> Verdict {
+    Verdict { entry, mark, donor: None }
+}
+
+/// The old row gives way to an equal new one, which inherits what only the old one had.
+fn succeed(group: &[Entry<'_>], (position, old): (usize, &Entry<'_>), new: usize, out: &mut Vec<Verdict>) {
+    debug_assert!(group.get(new).is_some_and(|new| new.equals(old)));
+    out.push(verdict(position, if old.role == Role::Live { Mark::Renewed } else { Mark::Returned }));
+    if old.has_carried {
+        out.push(Verdict { entry: new, mark: Mark::Carry, donor: Some(position) });
+    }
+}
+
+fn night_by_key(group: &[Entry<'_>], update_changed_rows: bool, out: &mut Vec<Verdict>) {
+    let new = group.first().filter(|entry| entry.role == Role::New);
+    let (mut succeeded, mut replaced) = (false, false);
+    for (position, old) in group.iter().enumerate().filter(|(_, entry)| entry.is_old()) {
+        let reaches = |new: &&Entry<'_>| {
+            old.role == Role::Live || old.partition == new.partition || (update_changed_rows && new.selected)
+        };
+        match new.filter(reaches) {
+            // Only one can pass on its retired values, so a second equal version is saved too.
+            Some(new) if !succeeded && new.equals(old) => {
+                succeed(group, (position, old), 0, out);
+                succeeded = true;
+            }
+            Some(_) => {
+                out.push(verdict(position, Mark::Replaced));
+                replaced = true;
+            }
+            None if old.role == Role::Live => out.push(verdict(position, Mark::Gone)),
+            None => {}
+        }
+    }
+    if replaced {
+        out.push(verdict(0, Mark::Replacing));
+    }
+}
+
+/// Without a key a group is the look-alikes of one partition, and equal rows pair off one to one.
+fn night_by_values(group: &[Entry<'_>], out: &mut Vec<Verdict>) {
+    let mut new = Unpaired::among(group, |entry| entry.role == Role::New);
+    for (position, old) in group.iter().enumerate().filter(|(_, entry)| entry.is_old()) {
+        match new.take_equal(old) {
+            Some(successor) => succeed(group, (position, old), successor, out),
+            None if old.role == Role::Live => out.push(verdict(position, Mark::Gone)),
+            None => {}
+        }
+    }
+}
+
+/// Saved rows come back only if history still holds exactly the rows that replaced them.
+fn restore(group: &[Entry<'_>], out: &mut Vec<Verdict>) {
+    let of = |role| group.iter().enumerate().filter(move |(_, entry)| entry.role == role);
+    let asked_by = if of(Role::Saved).next().is_some() { Role::Saved } else { Role::Replacer };
+    if !of(asked_by).any(|(_, entry)| entry.selected) {
+        return;
+    }
+    let mut current = Unpaired::among(group, Entry::is_old);
+    let targets: Option<Vec<usize>> =
+        of(Role::Replacer).map(|(_, replacer)| current.take_equal(replacer)).collect();
+    // Rows that were deleted, not replaced, come back unless their key has.
+    match targets.filter(|targets| !targets.is_empty() || !group.iter().any(Entry::is_old)) {
+        Some(targets) => {
+            // A row that takes a live row's place is live, so the next export replaces it wherever it is.
+            let live =
+                targets.iter().filter_map(|target| group.get(*target)).any(|entry| entry.role == Role::Live);
+            let back = if live { Mark::BackLive } else { Mark::BackArchived };
+            out.extend(targets.into_iter().map(|target| verdict(target, Mark::Replaced)));
+            out.extend(of(Role::Saved).map(|(position, _)| verdict(position, back)));
+        }
+        None => out.extend(of(asked_by).map(|(position, _)| verdict(position, Mark::Skipped))),
+    }
+}
+
+/// Entries that are each given out once, found by their values in constant time.
+struct Unpaired<'a> {
+    by_hash: HashMap<(usize, &'a [u8]), Vec<usize>>,
+    taken: Vec<bool>,
+}
+
+impl<'a> Unpaired<'a> {
+    fn among(group: &[Entry<'a>], wanted: impl Fn(&Entry<'a>) -> bool) -> Self {
+        let mut by_hash = HashMap::<_, Vec<usize>>::new();
+        for (position, entry) in group.iter().enumerate().rev().filter(|(_, entry)| wanted(entry)) {
+            entry
+                .hashes
+                .chunks(16)
+                .enumerate()
+                .for_each(|hash| by_hash.entry(hash).or_default().push(position));
+        }
+        Self { by_hash, taken: vec![false; group.len()] }
+    }
+
+    fn take_equal(&mut self, reference: &Entry<'a>) -> Option<usize> {
+        let candidates = self.by_hash.get_mut(&(reference.value_set, reference.hashes))?;
+        std::iter::from_fn(|| candidates.pop()).find(|position| {
+            self.taken.get_mut(*position).is_some_and(|taken| !std::mem::replace(taken, true))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Mark::*;
+    use super::Role::*;
+    use super::*;
+
+    const A: &[u8] = &[1; 16];
+    const B: &[u8] = &[2; 16];
+
+    fn marks(rule: Rule, has_key: bool, group: &[(Role, u32, &[u8])]) -> Vec<(usize, Mark)> {
+        let entry = |&(role, partition, hashes)| Entry {
+            role,
+            partition,
+            value_set: 0,
+            hashes,
+            selected: true,
+            has_carried: false,
+        };
+        let mut out = Vec::new();
+        rule.decide(has_key, &group.iter().map(entry).collect::<Vec<_>>(), &mut out).unwrap();
+        out.into_iter().map(|verdict| (verdict.entry, verdict.mark)).collect()
+    }
+
+    #[test]
+    fn an_archived_row_in_another_partition_is_replaced_only_when_asked() {
+        let group = [(New, 1, B), (Archived, 2, A)];
+        assert_eq!(marks(Rule::Night { update_changed_rows: false }, true, &group), []);
+        assert_eq!(
+            marks(Rule::Night { update_changed_rows: true }, true, &group),
+            [(1, Replaced), (0, Replacing)]
+        );
+    }
+
+    #[test]
+    fn duplicates_are_counted_without_a_key() {
+        let group = [(New, 1, A), (Live, 1, A), (Live, 1, A), (Archived, 1, A)];
+        assert_eq!(
+            marks(Rule::Night { update_changed_rows: false }, false, &group),
+            [(1, Renewed), (2, Gone)]
+        );
+    }
+
+    #[test]
+    fn a_row_that_changed_again_is_not_restored() {
+        assert_eq!(
+            marks(Rule::Restore, true, &[(Live, 1, A), (Saved, 0, &[]), (Replacer, 0, B)]),
+            [(1, Skipped)]
+        );
+        let unchanged = [(Live, 1, B), (Archived, 2, A), (Saved, 0, &[]), (Replacer, 0, B)];
+        assert_eq!(marks(Rule::Restore, true, &unchanged), [(0, Replaced), (2, BackLive)]);
+    }
+}

@@ -1,0 +1,263 @@
+//! The op that turns rows of files into entries, in buckets by key.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
+use arrow::row::{RowConverter, Rows, SortField};
+use datapump_model::names::quote;
+use datapump_model::{Column, ColumnId, Error, IdSet, Result};
+use datapump_sql::Predicate;
+use datapump_write::{ReadOptions, RunRef, RunWriter, Staging, read_file, read_run};
+use futures::TryStreamExt;
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
+
+use super::entry::{self, Entries, Place, bucket_key};
+use super::{Input, Role, Rule, Terms};
+use crate::op::out_of_step;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Index {
+    pub(super) terms: Terms,
+    /// Each with its position among the comparison's inputs.
+    pub(super) inputs: Vec<(u32, Input)>,
+    /// Leaves out the rows whose keys these runs lack, having read only their key columns.
+    pub(super) only_keys_of: Option<Vec<RunRef>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Indexed {
+    pub(super) run: Option<RunRef>,
+    pub(super) rows: u64,
+    pub(super) bytes: u64,
+}
+
+impl Index {
+    pub fn weight(&self) -> u64 {
+        self.inputs.iter().map(|(_, input)| input.file.data.decoded_bytes).sum()
+    }
+
+    pub async fn run(&self, staging: &Staging) -> Result<Indexed> {
+        let terms = &self.terms;
+        let known = match &self.only_keys_of {
+            Some(runs) => Some(self.key_hashes(staging, runs).await?),
+            None => None,
+        };
+        let half = Staging { budget: staging.budget.share(2), ..staging.clone() };
+        let mut run = RunWriter::new(&half, entry::schema(&terms.select(&terms.carried)));
+        let groups: Vec<u32> = (0..terms.buckets).map(|bucket| run.group(&bucket_key(bucket))).collect();
+        let mut indexed = Indexed::default();
+
+        for (position, input) in &self.inputs {
+            let rows = match &known {
+                Some(known) => Some(self.seek(staging, input, known).await?),
+                None => None,
+            };
+            if rows.as_ref().is_some_and(Vec::is_empty) {
+                continue;
+            }
+            let maker = EntryMaker::new(terms, *position, input)?;
+            let whole = 0..input.file.data.rows;
+            let mut numbers = rows.clone().unwrap_or_else(|| Vec::from([whole])).into_iter().flatten();
+            let mut batches =
+                read_file(staging.store.clone(), &input.file, &maker.columns, options(staging, rows));
+            while let Some(batch) = batches.try_next().await? {
+                let entries = maker.entries(&batch, &mut numbers)?;
+                let keys = Entries::of(&entries)?.keys.iter().flatten();
+                let buckets: Vec<u32> =
+                    keys.map(|key| groups[(xxh3_64(key) % groups.len() as u64) as usize]).collect();
+                indexed.rows += entries.num_rows() as u64;
+                indexed.bytes += entries.get_array_memory_size() as u64;
+                run.push(entries, &buckets).await?;
+            }
+        }
+        indexed.run = run.finish().await?;
+        Ok(indexed)
+    }
+
+    async fn key_hashes(&self, staging: &Staging, runs: &[RunRef]) -> Result<HashSet<u64>> {
+        let buckets: Vec<_> = (0..self.terms.buckets).map(bucket_key).collect();
+        let mut known = HashSet::new();
+        for run in runs {
+            let mut batches = read_run(staging.scratch.clone(), run, &buckets);
+            while let Some((_, batch)) = batches.try_next().await? {
+                known.extend(Entries::of(&batch)?.keys.iter().flatten().map(xxh3_64));
+            }
+        }
+        Ok(known)
+    }
+
+    /// The rows of a file that may have a known key.
+    async fn seek(&self, staging: &Staging, input: &Input, known: &HashSet<u64>) -> Result<Vec<Range<u64>>> {
+        let columns = self.terms.select(&self.terms.identity);
+        let identity = Encoder::new(&columns, &self.terms.identity)?;
+        let (mut found, mut row) = (IdSet::default(), 0u64);
+        let mut batches = read_file(staging.store.clone(), &input.file, &columns, options(staging, None));
+        while let Some(batch) = batches.try_next().await? {
+            for key in keys(&self.terms, input, &identity, &batch)?.iter().flatten() {
+                if known.contains(&xxh3_64(key)) {
+                    found.insert(row);
+                }
+                row += 1;
+            }
+        }
+        Ok(found.ranges().collect())
+    }
+}
+
+fn options(staging: &Staging, rows: Option<Vec<Range<u64>>>) -> ReadOptions {
+    // Damage here can only make rows look changed, and a file is verified before it is rewritten.
+    ReadOptions { budget: staging.budget.share(4), verify: false, rows }
+}
+
+/// Some columns of a batch as one string of bytes per row, equal exactly when the values are.
+pub(super) struct Encoder {
+    pub converter: RowConverter,
+    positions: Vec<usize>,
+}
+
+impl Encoder {
+    pub fn new(columns: &[Column], ids: &[ColumnId]) -> Result<Self> {
+        let find = |id: &ColumnId| columns.iter().enumerate().find(|(_, column)| column.id == *id);
+        let found: Vec<_> = ids.iter().map(find).collect::<Option<_>>().ok_or_else(out_of_step)?;
+        let converter =
+            RowConverter::new(found.iter().map(|(_, c)| SortField::new(c.data_type.arrow())).collect())?;
+        Ok(Self { converter, positions: found.into_iter().map(|(position, _)| position).collect() })
+    }
+
+    fn arrays(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
+        self.positions.iter().map(|position| batch.column(*position).clone()).collect()
+    }
+
+    fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
+        Ok(self.converter.convert_columns(&self.arrays(batch))?)
+    }
+
+    fn hashes(&self, batch: &RecordBatch, hash: impl Fn(&[u8]) -> u128) -> Result<Vec<u128>> {
+        if self.positions.is_empty() {
+            return Ok(vec![hash(&[]); batch.num_rows()]);
+        }
+        Ok(self.rows(batch)?.iter().map(|row| hash(row.data())).collect())
+    }
+}
+
+fn keys(terms: &Terms, input: &Input, identity: &Encoder, batch: &RecordBatch) -> Result<BinaryArray> {
+    if terms.has_key {
+        return Ok(identity.rows(batch)?.try_into_binary()?);
+    }
+    let hashes = identity.hashes(batch, |row| xxh3_128_with_seed(row, u64::from(input.partition)))?;
+    Ok(interleave_hashes(&[hashes], batch.num_rows()))
+}
+
+/// For each row, its hash from each list, one after another.
+fn interleave_hashes(lists: &[Vec<u128>], rows: usize) -> BinaryArray {
+    let mut bytes = Vec::with_capacity(16 * rows * lists.len());
+    for row in 0..rows {
+        lists
+            .iter()
+            .filter_map(|list| list.get(row))
+            .for_each(|hash| bytes.extend_from_slice(&hash.to_le_bytes()));
+    }
+    BinaryArray::new(OffsetBuffer::from_repeated_length(16 * lists.len(), rows), bytes.into(), None)
+}
+
+/// Makes the entries of one file.
+struct EntryMaker<'a> {
+    terms: &'a Terms,
+    input: &'a Input,
+    place: Place,
+    /// The columns to read: no more than this file's role needs.
+    columns: Vec<Column>,
+    identity: Encoder,
+    values: Vec<Encoder>,
+    carried: Encoder,
+    conditions: Option<Vec<Predicate>>,
+}
+
+impl<'a> EntryMaker<'a> {
+    fn new(terms: &'a Terms, file: u32, input: &'a Input) -> Result<Self> {
+        let role = input.role;
+        let own = terms.rule.value_set(&input.file, &terms.columns);
+        let (value_set, sets) = match terms.value_sets.iter().position(|set| *set == own) {
+            Some(position) if terms.rule.is_reference(role) => (position, std::slice::from_ref(&own)),
+            _ if matches!(role, Role::Standing | Role::Saved) => (0, &[][..]),
+            _ => (0, &terms.value_sets[..]),
+        };
+        let sets: Vec<Vec<ColumnId>> =
+            sets.iter().map(|set| set.iter().map(|id| id as ColumnId).collect()).collect();
+        let selector =
+            terms.selector.as_ref().filter(|_| matches!(role, Role::New | Role::Saved | Role::Replacer));
+        let conditions = selector.map(|selector| selector.predicates(&terms.columns)).transpose()?;
+
+        let asked = conditions.iter().flatten().flat_map(Predicate::inputs);
+        let needed: IdSet = terms
+            .identity
+            .iter()
+            .chain(&terms.carried)
+            .chain(sets.iter().flatten())
+            .chain(asked)
+            .copied()
+            .collect();
+        let columns: Vec<Column> =
+            terms.columns.iter().filter(|column| needed.contains(column.id)).cloned().collect();
+        let value_set = u16::try_from(value_set).map_err(|_| out_of_step())?;
+        Ok(Self {
+            terms,
+            input,
+            place: Place { row: 0, file, partition: input.partition, value_set, role, selected: true },
+            identity: Encoder::new(&columns, &terms.identity)?,
+            values: sets.iter().map(|set| Encoder::new(&columns, set)).collect::<Result<_>>()?,
+            carried: Encoder::new(&columns, &terms.carried)?,
+            conditions,
+            columns,
+        })
+    }
+
+    fn entries(&self, batch: &RecordBatch, numbers: &mut impl Iterator<Item = u64>) -> Result<RecordBatch> {
+        self.refuse_null_keys(batch)?;
+        let rows = batch.num_rows();
+        let hashes: Vec<_> =
+            self.values.iter().map(|set| set.hashes(batch, xxh3_128)).collect::<Result<_>>()?;
+        let answers = self.conditions.as_ref().map(|all| all.iter().map(|one| one.evaluate(batch)).collect());
+        let answers: Option<Vec<BooleanArray>> =
+            answers.map_or(Ok(None), |answers: Result<_>| answers.map(Some))?;
+        let mut places = Vec::with_capacity(rows * Place::BYTES as usize);
+        for (index, row) in numbers.take(rows).enumerate() {
+            let selected =
+                answers.as_ref().is_none_or(|answers| answers.iter().any(|answer| answer.value(index)));
+            Place { row, selected, ..self.place }.write(&mut places);
+        }
+        let mut arrays: Vec<ArrayRef> = vec![
+            Arc::new(keys(self.terms, self.input, &self.identity, batch)?),
+            Arc::new(interleave_hashes(&hashes, rows)),
+            Arc::new(FixedSizeBinaryArray::try_new(Place::BYTES, places.into(), None)?),
+        ];
+        arrays.extend(self.carried.arrays(batch));
+        Ok(RecordBatch::try_new(entry::schema(&self.terms.select(&self.terms.carried)), arrays)?)
+    }
+
+    fn refuse_null_keys(&self, batch: &RecordBatch) -> Result<()> {
+        let checked = self.terms.has_key && self.input.role == Role::New;
+        let with_null =
+            self.identity.positions.iter().find(|position| batch.column(**position).null_count() > 0);
+        let Some(column) = with_null.filter(|_| checked).and_then(|position| self.columns.get(*position))
+        else {
+            return Ok(());
+        };
+        let rows = if self.terms.rule == Rule::Unique { "rows of its history" } else { "rows" };
+        Err(Error::failed(format!(
+            "key column {} is NULL in some {rows}, so they cannot be told apart. Choose a key that every row has",
+            quote(&column.source_name)
+        )))
+    }
+}
+
+impl super::Selector {
+    /// Also the way to check the condition before any work is done.
+    pub fn predicates(&self, columns: &[Column]) -> Result<Vec<Predicate>> {
+        self.times.iter().map(|time| Predicate::new(&self.expr, columns, self.time_zone, *time)).collect()
+    }
+}

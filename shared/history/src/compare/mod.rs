@@ -1,0 +1,240 @@
+//! Brings together the rows of many files that share a key, and marks what must happen to each.
+//!
+//! One wave writes (key, hash of values, file, row) for the leading files, in hash buckets. A second
+//! does the same for those rows of the other files whose keys were seen. A third matches a few
+//! buckets at a time on exact keys. Whole rows never move, so memory follows the bucket size.
+
+mod decide;
+mod entry;
+mod index;
+mod key_ranges;
+mod marks;
+mod matching;
+
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
+use datapump_model::{Column, ColumnId, ColumnType, FileRef, IdSet, Result, Timestamp};
+use datapump_write::{Capacity, RunRef};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use decide::{Role, Rule};
+pub(crate) use index::{Index, Indexed};
+pub(crate) use key_ranges::KeyRanges;
+pub(crate) use marks::{FileMarks, Mark, Tally, Window};
+pub(crate) use matching::{Match, Matched};
+
+use crate::op::{Op, Outcome, Waves, out_of_step};
+
+/// An entry's fixed fields, and its share of the table that matches it.
+const ENTRY_BYTES: u64 = 112;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub file: FileRef,
+    pub role: Role,
+    /// The same number for files of the same partition.
+    pub partition: u32,
+}
+
+/// A condition on rows. It selects those that it is true for at any of `times`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Selector {
+    pub expr: String,
+    pub time_zone: Tz,
+    pub times: Vec<Timestamp>,
+}
+
+/// What every op of one comparison agrees on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    rule: Rule,
+    columns: Vec<Column>,
+    /// The key, or without one the columns that all the files have.
+    identity: Vec<ColumnId>,
+    has_key: bool,
+    /// Rows are compared on the columns that the earlier of the two had: one of these sets.
+    value_sets: Vec<IdSet>,
+    /// Retired columns, whose values pass from an old row to its unchanged successor.
+    carried: Vec<ColumnId>,
+    selector: Option<Selector>,
+    buckets: u32,
+    /// Marks are grouped by this many rows of a file, so that a group fits in memory.
+    window: u64,
+}
+
+impl Terms {
+    fn select(&self, ids: &[ColumnId]) -> Vec<Column> {
+        ids.iter().filter_map(|id| self.columns.iter().find(|column| column.id == *id)).cloned().collect()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Stage {
+    Start,
+    Indexing,
+    Seeking,
+    Matching,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Comparison {
+    terms: Terms,
+    inputs: Vec<Input>,
+    stage: Stage,
+    entries: Vec<Indexed>,
+    marks: Vec<RunRef>,
+    tallies: BTreeMap<u32, Tally>,
+}
+
+impl Comparison {
+    /// With an empty `key`, a row is known by its values.
+    pub fn new(
+        rule: Rule,
+        columns: &[Column],
+        key: &[ColumnId],
+        inputs: Vec<Input>,
+        selector: Option<Selector>,
+    ) -> Self {
+        let references = || inputs.iter().filter(|input| rule.is_reference(input.role));
+        let mut value_sets: Vec<IdSet> =
+            references().map(|input| rule.value_set(&input.file, columns)).collect();
+        value_sets.sort();
+        value_sets.dedup();
+        let held: Vec<IdSet> = inputs.iter().map(|input| input.file.columns()).collect();
+        let in_all = |column: &&Column| held.iter().all(|held| held.contains(column.id));
+        let in_any = |column: &&Column| held.iter().any(|held| held.contains(column.id));
+        let retired = columns.iter().filter(|column| column.retired && rule.carries()).filter(in_any);
+        let terms = Terms {
+            rule,
+            identity: match key {
+                [] => columns.iter().filter(in_all).map(|column| column.id).collect(),
+                key => key.to_vec(),
+            },
+            has_key: !key.is_empty(),
+            carried: retired.map(|column| column.id).collect(),
+            columns: columns.to_vec(),
+            value_sets,
+            selector,
+            buckets: 1,
+            window: 1,
+        };
+        Self {
+            terms,
+            inputs,
+            stage: Stage::Start,
+            entries: Vec::new(),
+            marks: Vec::new(),
+            tallies: BTreeMap::new(),
+        }
+    }
+
+    /// What was decided for the rows of the input at this position.
+    pub fn marks(&self, position: usize) -> FileMarks {
+        let file = position as u32;
+        FileMarks {
+            file,
+            tally: self.tallies.get(&file).copied().unwrap_or_default(),
+            runs: self.marks.clone(),
+            window: self.terms.window,
+            carried: self.terms.carried.clone(),
+        }
+    }
+
+    /// The retired columns that [`Mark::Carry`] brings.
+    pub fn carried(&self) -> IdSet {
+        self.terms.carried.iter().copied().collect()
+    }
+
+    fn size_for(&mut self, capacity: Capacity) {
+        let terms = &mut self.terms;
+        let unbounded = |column: &Column| {
+            matches!(column.data_type, ColumnType::String | ColumnType::Binary | ColumnType::Array(_))
+        };
+        // Nothing smaller than the whole row is known to bound a text key or a carried value.
+        let row_sized = !terms.carried.is_empty()
+            || (terms.has_key && terms.select(&terms.identity).iter().any(unbounded));
+        let files = || self.inputs.iter().map(|input| &input.file.data);
+        let fixed = ENTRY_BYTES + 16 * terms.value_sets.len() as u64;
+        let total: u64 =
+            files().map(|file| file.rows * fixed + u64::from(row_sized) * file.decoded_bytes).sum();
+        terms.buckets = u32::try_from(total.div_ceil(room(capacity)).max(4 * capacity.workers as u64))
+            .unwrap_or(u32::MAX);
+        let widest = files()
+            .map(|file| file.decoded_bytes / file.rows.max(1))
+            .max()
+            .filter(|_| !terms.carried.is_empty());
+        terms.window = (room(capacity) / 4 / (48 + 2 * widest.unwrap_or(0))).max(1);
+    }
+
+    fn index_ops(&self, sought: bool, capacity: Capacity) -> Vec<Op> {
+        let seen: u64 = self.entries.iter().map(|indexed| indexed.rows).sum();
+        if sought && seen == 0 {
+            return Vec::new();
+        }
+        let only_keys_of = (sought && seen * 24 <= room(capacity)).then(|| self.entry_runs());
+        let inputs = (0u32..).zip(self.inputs.iter().cloned());
+        let inputs = inputs.filter(|(_, input)| self.terms.rule.is_sought(input.role) == sought).collect();
+        let op = |inputs| {
+            Op::Index(Index { terms: self.terms.clone(), inputs, only_keys_of: only_keys_of.clone() })
+        };
+        capacity.spread(inputs, |(_, input)| input.file.data.decoded_bytes).into_iter().map(op).collect()
+    }
+
+    fn match_ops(&self, capacity: Capacity) -> Vec<Op> {
+        let bytes: u64 =
+            self.entries.iter().map(|indexed| indexed.bytes + indexed.rows * ENTRY_BYTES / 2).sum();
+        let each = bytes.div_ceil(u64::from(self.terms.buckets));
+        if each == 0 {
+            return Vec::new();
+        }
+        let op = |buckets: Vec<u32>| {
+            let (terms, runs, weight) = (self.terms.clone(), self.entry_runs(), each * buckets.len() as u64);
+            Op::Match(Match {
+                terms,
+                runs,
+                buckets,
+                at_once: (room(capacity) / each).max(1) as usize,
+                weight,
+            })
+        };
+        capacity.spread((0..self.terms.buckets).collect(), |_| each).into_iter().map(op).collect()
+    }
+
+    fn entry_runs(&self) -> Vec<RunRef> {
+        self.entries.iter().filter_map(|indexed| indexed.run.clone()).collect()
+    }
+}
+
+/// How much of a worker's memory entries may take, beside the run that it writes.
+fn room(capacity: Capacity) -> u64 {
+    (capacity.budget.0 as u64 / 4).max(1)
+}
+
+impl Waves for Comparison {
+    fn next_stage(&mut self, outcomes: Vec<Outcome>, capacity: Capacity) -> Result<Option<Vec<Op>>> {
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Indexed(indexed) => self.entries.push(indexed),
+                Outcome::Matched(Matched { run, tallies }) => {
+                    self.marks.extend(run);
+                    tallies
+                        .into_iter()
+                        .for_each(|(file, tally)| *self.tallies.entry(file).or_default() += tally);
+                }
+                _ => return Err(out_of_step()),
+            }
+        }
+        let (stage, ops) = match self.stage {
+            Stage::Start => {
+                self.size_for(capacity);
+                (Stage::Indexing, self.index_ops(false, capacity))
+            }
+            Stage::Indexing => (Stage::Seeking, self.index_ops(true, capacity)),
+            Stage::Seeking => (Stage::Matching, self.match_ops(capacity)),
+            Stage::Matching => return Ok(None),
+        };
+        self.stage = stage;
+        Ok(Some(ops))
+    }
+}

@@ -1,0 +1,67 @@
+//! The work that history hands to workers.
+
+use datapump_model::{Error, Result, Written};
+use datapump_write::{Build, Capacity, Routed, Staging};
+use serde::{Deserialize, Serialize};
+
+use crate::compare::{Index, Indexed, Match, Matched};
+use crate::rewrite::Rewrite;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Op {
+    Index(Index),
+    Match(Match),
+    Rewrite(Rewrite),
+    Build(Build),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Outcome {
+    Indexed(Indexed),
+    Matched(Matched),
+    Rewritten(Routed),
+    Built(Vec<Vec<Written>>),
+}
+
+impl Op {
+    pub async fn run(&self, staging: &Staging) -> Result<Outcome> {
+        Ok(match self {
+            Self::Index(index) => Outcome::Indexed(index.run(staging).await?),
+            Self::Match(matching) => Outcome::Matched(matching.run(staging).await?),
+            Self::Rewrite(rewrite) => Outcome::Rewritten(rewrite.run(staging).await?),
+            Self::Build(build) => Outcome::Built(build.run(staging).await?),
+        })
+    }
+
+    /// About how many bytes it handles.
+    pub fn weight(&self) -> u64 {
+        match self {
+            Self::Index(index) => index.weight(),
+            Self::Match(matching) => matching.weight,
+            Self::Rewrite(rewrite) => rewrite.weight(),
+            Self::Build(build) => build.weight(),
+        }
+    }
+}
+
+/// Work that goes in stages, some of which may have nothing to do.
+pub trait Waves {
+    /// Takes the outcomes of the last stage, in the order of its ops. None after the last stage.
+    fn next_stage(&mut self, outcomes: Vec<Outcome>, capacity: Capacity) -> Result<Option<Vec<Op>>>;
+
+    /// The next wave, or no ops once the work is done. The first call takes no outcomes.
+    fn advance(&mut self, mut outcomes: Vec<Outcome>, capacity: Capacity) -> Result<Vec<Op>> {
+        while let Some(ops) = self.next_stage(std::mem::take(&mut outcomes), capacity)? {
+            if !ops.is_empty() {
+                return Ok(ops);
+            }
+        }
+        Ok(Vec::new())
+    }
+}
+
+pub fn out_of_step() -> Error {
+    Error::failed(
+        "a worker's result does not answer its task. Deploy one version of all functions and run again",
+    )
+}

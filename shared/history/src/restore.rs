@@ -1,0 +1,125 @@
+//! Puts the row versions that one export replaced back into history.
+
+use datapump_model::{Area, DataFile, History, Restored, Result};
+use datapump_write::Capacity;
+use serde::{Deserialize, Serialize};
+
+use crate::compare::{Comparison, Input, KeyRanges, Mark, Role, Rule};
+use crate::op::{Op, Outcome, Waves};
+use crate::settle::file_ref;
+use crate::{Destination, Pick, Rewriting, Selector};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Restore {
+    /// The restore's own id, which its overrides go under.
+    id: String,
+    execute: bool,
+    history: History,
+    files: Vec<DataFile>,
+    /// The comparison's inputs, in its order.
+    open: Vec<(DataFile, Role)>,
+    comparison: Comparison,
+    rewriting: Option<Rewriting>,
+    counts: Restored,
+}
+
+impl Restore {
+    /// Without `execute` it stops once it has counted.
+    pub fn new(
+        id: &str,
+        export: &str,
+        history: &History,
+        mut files: Vec<DataFile>,
+        only: Option<Selector>,
+        execute: bool,
+    ) -> Result<Self> {
+        let History { shape, key, .. } = history;
+        only.as_ref()
+            .map(|only| only.predicates(&shape.columns))
+            .transpose()
+            .map_err(|error| error.within("--where"))?;
+        let role = |file: &DataFile| match &file.area {
+            Area::Overrides(of) if of == export => Some(Role::Saved),
+            Area::Replacements(of) if of == export => Some(Role::Replacer),
+            _ => None,
+        };
+        let mut open: Vec<_> = files.iter().filter_map(|file| Some((file.clone(), role(file)?))).collect();
+        let keys = KeyRanges::new(key, open.iter().map(|(file, _)| file.data.key_range.as_ref()));
+        let reached =
+            |file: &mut DataFile| file.area == Area::Longterm && keys.may_meet(file.data.key_range.as_ref());
+        let reached: Vec<_> = files.extract_if(.., reached).collect();
+        open.extend(reached.into_iter().map(|file| {
+            let role = if file.archived { Role::Archived } else { Role::Live };
+            (file, role)
+        }));
+        let inputs =
+            open.iter().map(|(file, role)| Input { file: file_ref(file, shape), role: *role, partition: 0 });
+        let comparison = Comparison::new(Rule::Restore, &shape.columns, key, inputs.collect(), only);
+        let (id, history, counts) = (id.to_owned(), history.clone(), Restored::default());
+        Ok(Self { id, execute, history, files, open, comparison, rewriting: None, counts })
+    }
+
+    /// All the history files, and what was done.
+    pub fn finish(self) -> (Vec<DataFile>, Restored) {
+        (self.files, self.counts)
+    }
+
+    fn apply(&mut self) -> Rewriting {
+        let shape = &self.history.shape;
+        let mut rewriting = Rewriting::new(shape, self.history.key.first().copied());
+        for (position, (file, role)) in std::mem::take(&mut self.open).into_iter().enumerate() {
+            let (marks, source) = (self.comparison.marks(position), file_ref(&file, shape));
+            let only = |wanted: &[Mark]| Pick::only(source.clone(), &marks, wanted);
+            let columns = source.columns();
+            self.counts.skipped += marks.tally.of(&[Mark::Skipped]);
+            match role {
+                Role::Saved => {
+                    let back = only(&[Mark::BackLive, Mark::BackArchived]);
+                    self.counts.restored += back.rows();
+                    self.counts.live += marks.tally.of(&[Mark::BackLive]);
+                    rewriting.add(
+                        back,
+                        Destination::new(Area::Replacements(self.id.clone()), columns.clone()),
+                        None,
+                    );
+                    rewriting.add(
+                        only(&[Mark::BackLive]),
+                        Destination::longterm(false, columns.clone()),
+                        None,
+                    );
+                    rewriting.add(only(&[Mark::BackArchived]), Destination::longterm(true, columns), None);
+                }
+                Role::Live | Role::Archived if marks.tally.of(&[Mark::Replaced]) > 0 => {
+                    let replaced = only(&[Mark::Replaced]);
+                    self.counts.replaced += replaced.rows();
+                    rewriting.add(
+                        replaced,
+                        Destination::new(Area::Overrides(self.id.clone()), columns.clone()),
+                        None,
+                    );
+                    // The rest no longer mirrors `catalog/`, so the next export is compared with it.
+                    let rest = Pick::except(source, &marks, &[Mark::Replaced]);
+                    rewriting.add(rest, Destination::longterm(file.archived, columns), Some(&file.partition));
+                }
+                Role::Live | Role::Archived => self.files.push(file),
+                _ => {}
+            }
+        }
+        rewriting
+    }
+}
+
+impl Waves for Restore {
+    fn next_stage(&mut self, outcomes: Vec<Outcome>, capacity: Capacity) -> Result<Option<Vec<Op>>> {
+        let Some(rewriting) = &mut self.rewriting else {
+            let ops = self.comparison.advance(outcomes, capacity)?;
+            if ops.is_empty() {
+                self.rewriting = Some(self.apply());
+            }
+            return Ok(Some(ops));
+        };
+        let ops = if self.execute { rewriting.advance(outcomes, capacity)? } else { Vec::new() };
+        self.files.extend(rewriting.take_files());
+        Ok(Some(ops).filter(|ops| !ops.is_empty()))
+    }
+}

@@ -1,0 +1,62 @@
+//! The op that writes picked rows of lake files into new files.
+
+use datapump_model::{IdSet, Partition, Result, Shape, SliceId, SortKey};
+use datapump_sql::Partitioner;
+use datapump_write::{FileSpec, Routed, RoutedRows, Router, Staging};
+use serde::{Deserialize, Serialize};
+
+use crate::Pick;
+use crate::migration::Migration;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rewrite {
+    pub(crate) picks: Vec<Pick>,
+    /// Where the files have older columns than `shape`.
+    pub(crate) migration: Option<Migration>,
+    pub(crate) shape: Shape,
+    /// Those of the shape's columns that go into the files.
+    pub(crate) spec: FileSpec,
+    pub(crate) sort: Vec<SortKey>,
+    /// None where each row must find its own.
+    pub(crate) partition: Option<Partition>,
+    /// No other op writes to the same place.
+    pub(crate) alone: bool,
+}
+
+impl Rewrite {
+    pub fn weight(&self) -> u64 {
+        self.picks.iter().map(|pick| pick.file.data.decoded_bytes).sum()
+    }
+
+    pub async fn run(&self, staging: &Staging) -> Result<Routed> {
+        let columns = &self.shape.columns;
+        let migrator = self.migration.as_ref().map(|migration| migration.compile(columns)).transpose()?;
+        let read_as = self.migration.as_ref().map_or(columns, |migration| &migration.from);
+        let written: IdSet = self.spec.columns.iter().map(|column| column.id).collect();
+        let projection: Vec<usize> =
+            (0..).zip(columns).filter(|(_, c)| written.contains(c.id)).map(|(at, _)| at).collect();
+
+        let unpartitioned = datapump_model::Layout::default();
+        let layout = if self.partition.is_some() { &unpartitioned } else { &self.shape.layout };
+        let mut partitioner = Partitioner::new(layout, columns)?;
+        let half = Staging { budget: staging.budget.share(2), ..staging.clone() };
+        let mut router = Router::new(&half, &self.spec, &self.sort)?;
+        for (index, pick) in (0..).zip(&self.picks) {
+            let mut reader = pick.reader(staging, read_as);
+            while let Some(mut batch) = reader.next().await? {
+                if let Some(migrator) = &migrator {
+                    batch = migrator.apply(&batch)?;
+                }
+                let groups = partitioner.assign(&batch)?;
+                let (slice, partitions) = (SliceId::new(0, index), partitioner.partitions());
+                let batch = batch.project(&projection)?;
+                router.push(RoutedRows { slice, batch, hashes: &[], groups: &groups, partitions }).await?;
+            }
+        }
+        let mut routed = router.finish(self.alone).await?;
+        if let Some(partition) = &self.partition {
+            routed.parts.iter_mut().for_each(|part| part.partition = partition.clone());
+        }
+        Ok(routed)
+    }
+}

@@ -1,0 +1,221 @@
+//! Plans new files made of rows that the lake already has: one wave to pick and route the rows, one
+//! to merge the small pieces.
+
+use std::collections::BTreeMap;
+
+use datapump_model::{Area, ColumnId, DataFile, Error, IdSet, Partition, Result, Shape, SortKey};
+use datapump_write::{Assembly, Capacity, FileSpec, Routed};
+use serde::{Deserialize, Serialize};
+
+use crate::Pick;
+use crate::migration::Migration;
+use crate::op::{Op, Outcome, Waves, out_of_step};
+use crate::rewrite::Rewrite;
+
+/// Rows with the same destination and partition may share a file.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Destination {
+    pub area: Area,
+    pub archived: bool,
+    pub mirrors: Option<String>,
+    /// Rows keep the columns that they had, so that a column added later is not taken for a change.
+    pub columns: IdSet,
+}
+
+impl Destination {
+    pub fn new(area: Area, columns: IdSet) -> Self {
+        Self { area, archived: false, mirrors: None, columns }
+    }
+
+    pub(crate) fn longterm(archived: bool, columns: IdSet) -> Self {
+        Self { archived, ..Self::new(Area::Longterm, columns) }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Target {
+    to: Destination,
+    /// None where rows are routed by the layout.
+    picks: Vec<(Option<Partition>, Pick)>,
+    /// Files already there, merged with each other and with new ones where they are small.
+    neighbours: Vec<DataFile>,
+    expected_rows: u64,
+    /// How many ops of the wave in flight are this target's.
+    ops: usize,
+    assembly: Option<Assembly>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Stage {
+    Start,
+    Routing,
+    Building,
+    Done,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rewriting {
+    shape: Shape,
+    key: Option<ColumnId>,
+    migration: Option<Migration>,
+    /// For rows that are laid out anew. Others keep their order.
+    sort: Vec<SortKey>,
+    targets: Vec<Target>,
+    #[serde(skip)]
+    positions: BTreeMap<Destination, usize>,
+    stage: Stage,
+    files: Vec<DataFile>,
+}
+
+impl Rewriting {
+    pub fn new(shape: &Shape, key: Option<ColumnId>) -> Self {
+        let (targets, positions, files) = Default::default();
+        Self {
+            shape: shape.clone(),
+            key,
+            migration: None,
+            sort: Vec::new(),
+            targets,
+            positions,
+            stage: Stage::Start,
+            files,
+        }
+    }
+
+    pub(crate) fn migrating(self, migration: Migration, sort: Vec<SortKey>) -> Self {
+        Self { migration: Some(migration), sort, ..self }
+    }
+
+    /// Writes the picked rows into `partition`, or with none wherever the layout puts each.
+    pub fn add(&mut self, pick: Pick, to: Destination, partition: Option<&Partition>) {
+        if pick.rows() > 0 {
+            let partition =
+                if to.area == Area::Longterm { partition.cloned() } else { Some(Partition::default()) };
+            let target = self.target(to);
+            target.expected_rows += pick.rows();
+            target.picks.push((partition, pick));
+        }
+    }
+
+    /// Keeps a file of `longterm/`, as it is or merged with other small ones of its partition.
+    pub(crate) fn add_neighbour(&mut self, file: DataFile) {
+        let bare = self.shape.layout.columns.iter().filter_map(|partition| partition.bare).map(u64::from);
+        let target =
+            self.target(Destination::longterm(file.archived, file.data.columns.iter().chain(bare).collect()));
+        target.expected_rows += file.data.rows;
+        target.neighbours.push(file);
+    }
+
+    /// The new files, and the neighbours that stayed as they were.
+    pub fn take_files(&mut self) -> Vec<DataFile> {
+        std::mem::take(&mut self.files)
+    }
+
+    fn target(&mut self, to: Destination) -> &mut Target {
+        let position = *self.positions.entry(to.clone()).or_insert_with(|| {
+            let (picks, neighbours) = Default::default();
+            self.targets.push(Target { to, picks, neighbours, expected_rows: 0, ops: 0, assembly: None });
+            self.targets.len() - 1
+        });
+        &mut self.targets[position]
+    }
+
+    /// The shape that a destination's rows pass through, what its files hold, and their order.
+    fn form(&self, to: &Destination) -> (Shape, FileSpec, Vec<SortKey>) {
+        let partitioned = to.area == Area::Longterm;
+        let shape = if partitioned { self.shape.clone() } else { self.shape.unpartitioned() };
+        let mut columns = shape.file_columns();
+        // A file needs one column to count its rows by.
+        if columns.iter().any(|column| to.columns.contains(column.id)) {
+            columns.retain(|column| to.columns.contains(column.id));
+        }
+        let held = |id| columns.iter().any(|column| column.id == id);
+        let sort = self.sort.iter().copied().filter(|field| partitioned && held(field.column)).collect();
+        let key = self.key.filter(|key| held(*key));
+        (shape, FileSpec { columns, key }, sort)
+    }
+
+    fn route(&self, target: &mut Target, capacity: Capacity) -> Vec<Op> {
+        let (shape, spec, sort) = self.form(&target.to);
+        let mut by_partition = BTreeMap::<_, Vec<Pick>>::new();
+        target
+            .picks
+            .drain(..)
+            .for_each(|(partition, pick)| by_partition.entry(partition).or_default().push(pick));
+        let mut ops = Vec::new();
+        for (partition, picks) in by_partition {
+            let shares = capacity.spread(picks, |pick| pick.file.data.decoded_bytes);
+            let alone = shares.len() == 1;
+            ops.extend(shares.into_iter().map(|picks| {
+                let (migration, partition) = (self.migration.clone(), partition.clone());
+                let (shape, spec, sort) = (shape.clone(), spec.clone(), sort.clone());
+                Op::Rewrite(Rewrite { picks, migration, shape, spec, sort, partition, alone })
+            }));
+        }
+        ops
+    }
+
+    fn assemble(&self, target: &mut Target, outcomes: Vec<Outcome>, capacity: Capacity) -> Result<Vec<Op>> {
+        let routed = outcomes.into_iter().map(|outcome| match outcome {
+            Outcome::Rewritten(routed) => Ok(routed),
+            _ => Err(out_of_step()),
+        });
+        let routed: Vec<Routed> = routed.collect::<Result<_>>()?;
+        let (_, spec, sort) = self.form(&target.to);
+        let neighbours = std::mem::take(&mut target.neighbours);
+        let (assembly, builds) =
+            Assembly::plan(target.to.area.clone(), routed, neighbours, &spec, &sort, capacity);
+        target.assembly = Some(assembly);
+        Ok(builds.into_iter().map(Op::Build).collect())
+    }
+
+    fn collect(&mut self, target: &mut Target, outcomes: Vec<Outcome>) -> Result<()> {
+        let built = outcomes.into_iter().map(|outcome| match outcome {
+            Outcome::Built(files) => Ok(files),
+            _ => Err(out_of_step()),
+        });
+        let files = target.assembly.take().ok_or_else(out_of_step)?.finish(built.collect::<Result<_>>()?)?;
+        let (expected, written) =
+            (target.expected_rows, files.iter().map(|file| file.data.rows).sum::<u64>());
+        if written != expected {
+            let area = target.to.area.name();
+            return Err(Error::failed(format!(
+                "{written} rows were written for {area} where {expected} were picked"
+            )));
+        }
+        let Destination { archived, mirrors, .. } = &target.to;
+        self.files.extend(files.into_iter().map(|file| DataFile {
+            archived: *archived,
+            mirrors: mirrors.clone(),
+            fingerprint: None,
+            slices: IdSet::default(),
+            ..file
+        }));
+        Ok(())
+    }
+}
+
+impl Waves for Rewriting {
+    fn next_stage(&mut self, outcomes: Vec<Outcome>, capacity: Capacity) -> Result<Option<Vec<Op>>> {
+        let next = match self.stage {
+            Stage::Start => Stage::Routing,
+            Stage::Routing => Stage::Building,
+            Stage::Building => Stage::Done,
+            Stage::Done => return Ok(None),
+        };
+        let (mut outcomes, mut wave) = (outcomes.into_iter(), Vec::new());
+        let mut targets = std::mem::take(&mut self.targets);
+        for target in &mut targets {
+            let own = outcomes.by_ref().take(target.ops).collect();
+            let ops = match self.stage {
+                Stage::Start => self.route(target, capacity),
+                Stage::Routing => self.assemble(target, own, capacity)?,
+                Stage::Building | Stage::Done => self.collect(target, own).map(|()| Vec::new())?,
+            };
+            target.ops = ops.len();
+            wave.extend(ops);
+        }
+        (self.targets, self.stage) = (targets, next);
+        Ok(Some(wave))
+    }
+}

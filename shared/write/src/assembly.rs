@@ -1,0 +1,214 @@
+//! From what the scans left, decides which pieces are final files and packs the rest into batches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use datapump_model::{Area, DataFile, Error, Fingerprint, IdSet, Partition, Result, SortKey, Written};
+use serde::{Deserialize, Serialize};
+
+use crate::{Capacity, FileSpec, Output, Routed, RunRef, Staging, build, pack, partition_cost};
+
+/// A partition below this is one file.
+const ONE_FILE_BYTES: u64 = 128 << 20;
+
+/// In a larger partition, a piece below this is merged with others.
+const SMALL_BYTES: u64 = 64 << 20;
+
+const MERGED_BYTES: u64 = 256 << 20;
+
+/// A cautious guess at how much smaller rows get as Parquet.
+const COMPRESSION: u64 = 3;
+
+/// One batch: the work of one build.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Build {
+    spec: FileSpec,
+    sort: Vec<SortKey>,
+    runs: Vec<RunRef>,
+    outputs: Vec<Output>,
+    weight: u64,
+}
+
+impl Build {
+    pub async fn run(&self, staging: &Staging) -> Result<Vec<Vec<Written>>> {
+        build(staging, &self.spec, &self.sort, &self.runs, &self.outputs).await
+    }
+
+    /// About how many bytes it handles.
+    pub fn weight(&self) -> u64 {
+        self.weight
+    }
+}
+
+enum Piece {
+    File(Box<DataFile>),
+    Spilled { run: usize, fingerprint: Fingerprint, slices: IdSet, bytes: u64 },
+}
+
+impl Piece {
+    fn file_bytes(&self) -> u64 {
+        match self {
+            Self::File(file) => file.data.bytes,
+            Self::Spilled { bytes, .. } => bytes / COMPRESSION,
+        }
+    }
+}
+
+/// What the files of one output must add up to.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Expected {
+    partition: Partition,
+    rows: u64,
+    fingerprint: Fingerprint,
+    slices: IdSet,
+}
+
+/// Pieces that become one output.
+struct Merge {
+    output: Output,
+    expected: Expected,
+    runs: BTreeSet<usize>,
+    cost: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Assembly {
+    area: Area,
+    ready: Vec<DataFile>,
+    /// By build, then by output.
+    expected: Vec<Vec<Expected>>,
+}
+
+impl Assembly {
+    /// `existing` files are kept as they are unless they are small enough to merge, or must be sorted in.
+    pub fn plan(
+        area: Area,
+        routed: Vec<Routed>,
+        existing: Vec<DataFile>,
+        spec: &FileSpec,
+        sort: &[SortKey],
+        capacity: Capacity,
+    ) -> (Self, Vec<Build>) {
+        let (runs, partitions) = gather(&area, routed, existing);
+        let (mut ready, mut whole, mut batches) = (Vec::new(), Vec::new(), Vec::new());
+        for (partition, pieces) in partitions {
+            let groups = group(pieces, !sort.is_empty());
+            let is_spilled = |piece: &Piece| matches!(piece, Piece::Spilled { .. });
+            // A build takes all that its runs hold of a partition, so the shares of one cannot meet in a batch.
+            let is_split = groups.iter().filter(|group| group.iter().any(is_spilled)).count() > 1;
+            for group in groups {
+                match <[Piece; 1]>::try_from(group) {
+                    Ok([Piece::File(file)]) => ready.push(*file),
+                    other => {
+                        let merge = merge(&partition, other.map_or_else(|group| group, Vec::from), spec);
+                        if is_split { batches.push(vec![merge]) } else { whole.push(merge) }
+                    }
+                }
+            }
+        }
+        let share = capacity.share_of(whole.iter().map(|merge| merge.cost).sum());
+        batches.extend(pack(whole, share.min(capacity.budget.gather_bytes() as u64), |merge| merge.cost));
+
+        let (builds, expected) =
+            batches.into_iter().map(|batch| into_build(batch, &runs, spec, sort)).unzip();
+        (Self { area, ready, expected }, builds)
+    }
+
+    /// All the files, given what each build wrote. Fails if a row went missing on the way.
+    pub fn finish(mut self, built: Vec<Vec<Vec<Written>>>) -> Result<Vec<DataFile>> {
+        let mut built = built.into_iter().flatten();
+        for expected in self.expected.into_iter().flatten() {
+            let files = built.next().unwrap_or_default();
+            let written: u64 = files.iter().map(|file| file.rows).sum();
+            if written != expected.rows {
+                return Err(Error::failed(format!(
+                    "a batch wrote {written} rows where {} were read",
+                    expected.rows
+                )));
+            }
+            let mut fingerprint = expected.fingerprint;
+            self.ready.extend(files.into_iter().map(|data| DataFile {
+                fingerprint: Some(std::mem::take(&mut fingerprint)),
+                slices: expected.slices.clone(),
+                ..DataFile::staged(self.area.clone(), expected.partition.clone(), data)
+            }));
+        }
+        Ok(self.ready)
+    }
+}
+
+fn gather(
+    area: &Area,
+    routed: Vec<Routed>,
+    existing: Vec<DataFile>,
+) -> (Vec<Option<RunRef>>, BTreeMap<Partition, Vec<Piece>>) {
+    let mut partitions = BTreeMap::<Partition, Vec<Piece>>::new();
+    for file in existing {
+        partitions.entry(file.partition.clone()).or_default().push(Piece::File(Box::new(file)));
+    }
+    let mut runs = Vec::new();
+    for Routed { run, parts } in routed {
+        for part in parts {
+            let (fingerprint, slices) = (part.fingerprint, part.slices);
+            let piece = match part.file {
+                Some(data) => {
+                    let staged = DataFile::staged(area.clone(), part.partition.clone(), data);
+                    Piece::File(Box::new(DataFile { fingerprint: Some(fingerprint), slices, ..staged }))
+                }
+                None => Piece::Spilled { run: runs.len(), fingerprint, slices, bytes: part.decoded_bytes },
+            };
+            partitions.entry(part.partition).or_default().push(piece);
+        }
+        runs.push(run);
+    }
+    (runs, partitions)
+}
+
+/// Which pieces of one partition go together.
+fn group(pieces: Vec<Piece>, sorted: bool) -> Vec<Vec<Piece>> {
+    if sorted || pieces.iter().map(Piece::file_bytes).sum::<u64>() < ONE_FILE_BYTES {
+        return vec![pieces];
+    }
+    let is_final = |piece: &Piece| matches!(piece, Piece::File(file) if file.data.bytes >= SMALL_BYTES);
+    let (large, small): (Vec<_>, Vec<_>) = pieces.into_iter().partition(is_final);
+    large.into_iter().map(|piece| vec![piece]).chain(pack(small, MERGED_BYTES, Piece::file_bytes)).collect()
+}
+
+fn merge(partition: &Partition, pieces: Vec<Piece>, spec: &FileSpec) -> Merge {
+    let mut output = Output { partition: partition.clone(), spilled_bytes: 0, files: Vec::new() };
+    let mut expected = Expected { partition: partition.clone(), ..Expected::default() };
+    let (mut runs, mut sets, mut decoded) = (BTreeSet::new(), Vec::new(), 0);
+    for piece in pieces {
+        match piece {
+            Piece::File(file) => {
+                expected.rows += file.data.rows;
+                expected.fingerprint += file.fingerprint.unwrap_or_default();
+                decoded += file.data.decoded_bytes;
+                sets.push(file.slices);
+                output.files.push(file.data.into());
+            }
+            Piece::Spilled { run, fingerprint, slices, bytes } => {
+                expected.rows += fingerprint.rows;
+                expected.fingerprint += fingerprint;
+                // Never zero, which would mean that the runs have nothing of it.
+                output.spilled_bytes += bytes.max(1);
+                sets.push(slices);
+                runs.insert(run);
+            }
+        }
+    }
+    expected.slices = sets.iter().sum();
+    Merge { cost: partition_cost(decoded + output.spilled_bytes, spec.columns.len()), output, expected, runs }
+}
+
+fn into_build(
+    batch: Vec<Merge>,
+    runs: &[Option<RunRef>],
+    spec: &FileSpec,
+    sort: &[SortKey],
+) -> (Build, Vec<Expected>) {
+    let used: BTreeSet<usize> = batch.iter().flat_map(|merge| merge.runs.iter().copied()).collect();
+    let runs = used.into_iter().filter_map(|run| runs.get(run)?.clone()).collect();
+    let weight = batch.iter().map(|merge| merge.cost).sum();
+    let (outputs, expected) = batch.into_iter().map(|merge| (merge.output, merge.expected)).unzip();
+    (Build { spec: spec.clone(), sort: sort.to_vec(), runs, outputs, weight }, expected)
+}
