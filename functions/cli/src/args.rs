@@ -1,0 +1,186 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use datapump_model::{ByteSize, Result};
+use datapump_pipeline::read::Format;
+use datapump_pipeline::{Capacity, Scope, capacity_for, default_memory};
+
+/// Copies PostgreSQL into Parquet on S3 for Athena, and keeps its history.
+#[derive(Parser)]
+#[command(name = "datapump", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  datapump run --from postgresql://localhost/vendas --to lake     copy every table
+  datapump init --from postgresql://localhost/vendas --to lake    write datapump.toml
+  datapump query 'SELECT count(*) FROM main_vendas.pagamentos'
+
+Exit status: 0 all is well; 1 a table failed, a check found differences, or the work could
+not be done; 2 wrong usage or configuration.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Common {
+    /// The configuration
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE|s3://…",
+        env = "DATAPUMP_CONFIG",
+        default_value = "datapump.toml"
+    )]
+    pub config: String,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Only this cluster. With --from, the name that the cluster gets [default: main]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// Only this table, such as vendas.pagamentos. Takes *, and may be repeated
+    #[arg(long = "table", global = true, value_name = "NAME")]
+    pub tables: Vec<String>,
+    /// The most that the whole process may use, such as 512MB [default: the container's limit, or half of the machine]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+    /// How many tasks run at once, if memory allows [default: the number of cores]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub workers: Option<u16>,
+}
+
+impl Common {
+    pub fn scope(&self) -> Scope {
+        Scope { cluster: self.cluster.clone(), tables: self.tables.clone() }
+    }
+
+    pub fn capacity(&self) -> Result<Capacity> {
+        capacity_for(self.memory.unwrap_or_else(default_memory), self.workers.map(usize::from))
+    }
+}
+
+/// Stands in for a configuration.
+#[derive(Args, Default)]
+pub struct Direct {
+    /// A PostgreSQL URL or key=value string, instead of a configuration
+    #[arg(long, value_name = "URL")]
+    pub from: Option<String>,
+    #[command(flatten)]
+    pub lake: LakeOnly,
+}
+
+#[derive(Args, Default)]
+pub struct LakeOnly {
+    /// The lake, instead of a configuration
+    #[arg(long, visible_alias = "lake", value_name = "DIR|s3://…")]
+    pub to: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Copy the database into the lake
+    #[command(after_help = "\
+Examples:
+  datapump run --from postgresql://localhost/vendas --to s3://acme-lake/pump
+  datapump run --table 'vendas.pag*' --memory 512MB")]
+    Run {
+        #[command(flatten)]
+        direct: Direct,
+        /// The export's id. Tables that already have it are skipped [default: the UTC time]
+        #[arg(long, value_name = "ID")]
+        export: Option<String>,
+        /// Read every row, not only the pages that changed
+        #[arg(long)]
+        full: bool,
+    },
+    /// Write a commented configuration that suggests partitions for the large tables
+    #[command(after_help = "Example:\n  datapump init --from postgresql://localhost/vendas --to lake")]
+    Init {
+        /// A PostgreSQL URL or key=value string
+        #[arg(long, value_name = "URL")]
+        from: String,
+        /// The lake
+        #[arg(long, value_name = "DIR|s3://…")]
+        to: String,
+    },
+    /// Show what a run would do, and write nothing
+    #[command(after_help = "Example:\n  datapump plan --memory 256MB")]
+    Plan {
+        #[command(flatten)]
+        direct: Direct,
+    },
+    /// Try each connection and permission that a run needs
+    Check {
+        #[command(flatten)]
+        direct: Direct,
+    },
+    /// Run read-only SQL over the lake, under the names that Athena shows
+    #[command(after_help = "\
+Examples:
+  datapump query 'SHOW TABLES'
+  datapump query 'SELECT sum(amount) FROM prod_vendas_catalog.pagamentos WHERE ano = 2024'")]
+    Query {
+        sql: String,
+        #[arg(long, value_enum, default_value_t)]
+        format: FormatArg,
+        #[command(flatten)]
+        lake: LakeOnly,
+    },
+    /// Show what each export replaced in history, old beside new
+    #[command(
+        after_help = "Example:\n  datapump overrides --table vendas.pagamentos --export 20270102T030000Z"
+    )]
+    Overrides {
+        /// Only this export or restore
+        #[arg(long, value_name = "ID")]
+        export: Option<String>,
+        #[arg(long, value_enum, default_value_t)]
+        format: FormatArg,
+        #[command(flatten)]
+        lake: LakeOnly,
+    },
+    /// Put the row versions that an export replaced back into history
+    #[command(
+        after_help = "Example:\n  datapump restore --export 20270102T030000Z --where 'customer_id = 7' --execute"
+    )]
+    Restore {
+        /// The export or restore to undo
+        #[arg(long, value_name = "ID")]
+        export: String,
+        /// Only the old versions that this condition selects
+        #[arg(long = "where", value_name = "SQL")]
+        condition: Option<String>,
+        /// Do it. Without this, only show what would be done
+        #[arg(long)]
+        execute: bool,
+    },
+    /// Print the JSON Schema of the configuration, for editors
+    Schema,
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  datapump completions bash > ~/.local/share/bash-completion/completions/datapump"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum FormatArg {
+    #[default]
+    Table,
+    Csv,
+    Json,
+}
+
+impl FormatArg {
+    pub fn or_json(self, json: bool) -> Format {
+        match self {
+            _ if json => Format::Json,
+            Self::Table => Format::Table,
+            Self::Csv => Format::Csv,
+            Self::Json => Format::Json,
+        }
+    }
+}

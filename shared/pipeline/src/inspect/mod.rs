@@ -1,0 +1,144 @@
+//! Commands that look at the sources and write no table: `plan`, `init` and `check`.
+
+mod advice;
+mod check;
+mod init;
+mod preview;
+mod sample;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use chrono_tz::Tz;
+use datapump_model::config::TableConfig;
+use datapump_model::{Result, Skipped, TableId, unique_token};
+use datapump_source::{Source, SourceTable};
+use serde::Serialize;
+
+pub use advice::Suggestion;
+pub use check::Finding;
+pub use preview::Preview;
+pub use sample::Sample;
+
+use crate::run::scope::{self, Fate};
+use crate::{Pass, Pump, Scope, TablePlan};
+
+/// One database as a run would find it now. Its snapshot is held until [`Pump::close`].
+pub struct Inspection {
+    pub source: Box<dyn Source>,
+    /// What would be copied, or why a table would fail.
+    pub tables: BTreeMap<TableId, Result<SourceTable>>,
+    pub skipped: Vec<Skipped>,
+    pub time_zone: Tz,
+    run: String,
+}
+
+/// What `plan` shows.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Plan {
+    pub memory_per_worker: u64,
+    pub workers: usize,
+    pub tables: Vec<Preview>,
+    pub skipped: Vec<Skipped>,
+}
+
+impl Pump {
+    pub async fn inspect(&self, cluster: &str, database: &str, scope: &Scope) -> Result<Inspection> {
+        let settings = self.config.cluster(cluster)?;
+        let pass = Pass {
+            run: unique_token(),
+            cluster: cluster.to_owned(),
+            database: database.to_owned(),
+            export: String::new(),
+        };
+        let opened = async {
+            self.sources.hold(&pass).await?;
+            let mut source = self.sources.open(&pass).await?;
+            Ok((source.catalog().await?, source))
+        };
+        let opened: Result<_> = opened.await;
+        if opened.is_err() {
+            self.sources.release(&pass.run).await?;
+        }
+        let (catalog, source) =
+            opened.map_err(|error| error.within(format!("cluster {cluster}, database {database}")))?;
+
+        let ours =
+            self.config.tables.iter().filter(|table| table.cluster == cluster && table.database == database);
+        let configured: HashMap<TableId, &TableConfig> = ours.map(|table| (table.id(), table)).collect();
+        let fates = scope::decide(catalog, settings, &configured, &BTreeSet::new(), scope);
+        let tables =
+            fates.tables.into_iter().filter(|(id, _)| scope.covers(id)).filter_map(|(id, fate)| match fate {
+                Fate::Copy(table) => Some((id, Ok(*table))),
+                Fate::Missing(error) | Fate::Fail(error) => Some((id, Err(error))),
+                Fate::Remove | Fate::Stale => None,
+            });
+        Ok(Inspection {
+            source,
+            tables: tables.collect(),
+            skipped: fates.skipped,
+            time_zone: settings.time_zone,
+            run: pass.run,
+        })
+    }
+
+    pub async fn close(&self, inspection: Inspection) -> Result<()> {
+        self.sources.release(&inspection.run).await
+    }
+
+    /// The clusters and databases that a run with this scope would read.
+    pub async fn databases(&self, scope: &Scope) -> Result<Vec<(String, String)>> {
+        let mut all = Vec::new();
+        for cluster in scope.clusters(&self.config)? {
+            let names = self
+                .sources
+                .databases(&cluster)
+                .await
+                .map_err(|error| error.within(format!("cluster {cluster}")))?
+                .names;
+            all.extend(
+                names.into_iter().filter(|name| scope.reaches(name)).map(|name| (cluster.clone(), name)),
+            );
+        }
+        Ok(all)
+    }
+
+    /// What a run would do, from a sample of each table that needs one.
+    pub async fn plan(&self, scope: &Scope) -> Result<Plan> {
+        crate::run::check_expressions(&self.config)?;
+        let (memory_per_worker, workers) = (self.capacity.budget.0 as u64, self.capacity.workers);
+        let (mut plan, mut seen) = (Plan { memory_per_worker, workers, ..Plan::default() }, Vec::new());
+        for (cluster, database) in self.databases(scope).await? {
+            let mut inspection = self.inspect(&cluster, &database, scope).await?;
+            for (id, table) in std::mem::take(&mut inspection.tables) {
+                let preview = match table {
+                    Ok(table) => self.preview(&mut inspection, &table).await,
+                    Err(error) => Err(error),
+                };
+                plan.tables.push(preview.unwrap_or_else(|error| Preview::failed(&id, error)));
+                seen.push(id);
+            }
+            plan.skipped.append(&mut inspection.skipped);
+            self.close(inspection).await?;
+        }
+        scope.check_matches(seen.iter())?;
+        Ok(plan)
+    }
+
+    async fn preview(&self, inspection: &mut Inspection, table: &SourceTable) -> Result<Preview> {
+        let settings = self.config.table(&table.id);
+        let plan = TablePlan::new(table, &settings, inspection.time_zone, None)?;
+        let sample = if advice::wants_sample(table, &plan) {
+            Sample::take(
+                inspection.source.as_mut(),
+                table,
+                &plan.shape.columns,
+                self.capacity.budget,
+                sample::TIME_LIMIT,
+            )
+            .await?
+        } else {
+            Sample::default()
+        };
+        Preview::new(table, &settings, &plan, &sample, self.capacity)
+    }
+}

@@ -1,0 +1,70 @@
+//! Some pages from all over a table.
+
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use datapump_model::{Column, Result};
+use datapump_source::{Limits, Read, Source, SourceTable};
+use datapump_write::{Budget, decoded_bytes};
+use futures::TryStreamExt;
+
+use crate::table::sample_slices;
+
+pub(super) const TIME_LIMIT: Duration = Duration::from_secs(5);
+const PAGES: u64 = 1024;
+const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Sample {
+    /// One for each page that had rows.
+    pub batches: Vec<RecordBatch>,
+    /// How many rows of the table each sampled row stands for.
+    pub scale: f64,
+}
+
+impl Sample {
+    /// Stops at `time_limit` with what it has.
+    pub async fn take(
+        source: &mut dyn Source,
+        table: &SourceTable,
+        columns: &[Column],
+        budget: Budget,
+        time_limit: Duration,
+    ) -> Result<Self> {
+        let read =
+            Read { table: table.clone(), columns: columns.to_vec(), slices: sample_slices(table, PAGES) };
+        let limits = Limits { batch_bytes: budget.batch_bytes(), row_bytes: budget.row_bytes() };
+        let deadline = tokio::time::Instant::now() + time_limit;
+        let (mut stream, mut batches, mut bytes) = (source.rows(&read, limits), Vec::new(), 0);
+        let (mut last, mut is_whole) = (None, false);
+        while bytes < MAX_BYTES
+            && let Ok(next) = tokio::time::timeout_at(deadline, stream.try_next()).await
+        {
+            let Some(rows) = next? else {
+                is_whole = true;
+                break;
+            };
+            bytes += decoded_bytes(&rows.batch) as u64;
+            last = Some(rows.slice);
+            batches.push(rows.batch);
+        }
+        let cut_at = read.slices.iter().position(|slice| Some(slice.id) == last).filter(|_| !is_whole);
+        let pages_read = cut_at.map_or(read.slices.len(), |position| position + 1);
+        let pages: u64 = table.segments.iter().map(|segment| segment.units.max(1)).sum();
+        let mut sample = Self { batches, scale: pages as f64 / pages_read.max(1) as f64 };
+        if !is_whole {
+            // A slice that is a whole view or file was not read to its end.
+            sample.scale = sample.scale.max(table.estimated_rows as f64 / sample.rows().max(1) as f64);
+        }
+        Ok(sample)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.num_rows() as u64).sum()
+    }
+
+    /// A count in the sample, as a count in the table.
+    pub fn scaled(&self, count: u64) -> u64 {
+        (count as f64 * self.scale).round() as u64
+    }
+}

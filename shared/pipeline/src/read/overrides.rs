@@ -1,0 +1,183 @@
+//! Sets each replaced row version beside the one that replaced it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, StringBuilder};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use async_trait::async_trait;
+use datapump_lake::Table;
+use datapump_model::names::{did_you_mean, quote};
+use datapump_model::{Area, ColumnType, Error, History, Partition, Result, TableId};
+use datapump_sql::{QueryTable, Tables};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use super::tables::{free_names, query_file};
+use crate::{Pump, Scope};
+
+const FIELDS: [&str; 7] = ["export", "cluster", "table", "key", "column", "old", "new"];
+
+pub(super) fn schema() -> SchemaRef {
+    Arc::new(Schema::new(FIELDS.map(|name| Field::new(name, DataType::Utf8, true)).to_vec()))
+}
+
+impl Pump {
+    /// Batches of text: export, cluster, table, key, column, old, new.
+    pub async fn changes(
+        &self,
+        scope: &Scope,
+        export: Option<&str>,
+    ) -> Result<BoxStream<'_, Result<RecordBatch>>> {
+        if let Some(export) = export {
+            self.check_export_id(export).await?;
+        }
+        let (manifests, unreadable) = self.lake.heads(self.lake_tables(scope).await?).await?;
+        if let Some((id, error)) = unreadable.into_iter().next() {
+            return Err(error.within(id));
+        }
+        let with_overrides =
+            manifests.into_iter().filter(|manifest| manifest.totals.contains_key("overrides"));
+        let export = export.map(str::to_owned);
+        let each = stream::iter(with_overrides)
+            .then(move |manifest| self.changes_of(manifest.table, export.clone()));
+        Ok(each.try_flatten().boxed())
+    }
+
+    /// An export that replaced nothing has an empty answer; one that never was is a mistake.
+    async fn check_export_id(&self, export: &str) -> Result<()> {
+        let known = self.export_ids().await?;
+        if known.iter().any(|id| id == export) {
+            return Ok(());
+        }
+        Err(Error::usage(format!("this lake has had no export {export:?}.{}", did_you_mean(export, known))))
+    }
+
+    async fn changes_of(
+        &self,
+        id: TableId,
+        export: Option<String>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let table = self.lake.readable(&id).await?;
+        let Some((table, history)) =
+            table.as_ref().and_then(|table| Some((table, table.manifest.history.as_ref()?)))
+        else {
+            return Ok(stream::empty().boxed());
+        };
+        let (versions, sql) = Versions::of(table, history, export.as_deref());
+        let answer =
+            datapump_sql::query(&sql, Arc::new(versions), self.lake.store().clone(), self.query_memory())
+                .await?;
+        let columns = &history.shape.columns;
+        let key =
+            history.key.iter().filter_map(|id| columns.iter().position(|column| column.id == *id)).collect();
+        let mut pairing = Pairing {
+            table: id,
+            names: columns.iter().map(|column| column.name.clone()).collect(),
+            key,
+            newer: None,
+        };
+        Ok(answer.batches.map(move |batch| pairing.changes(&batch?)).boxed())
+    }
+}
+
+/// Old and new versions as one table, so that a sort, which can spill, brings each pair together.
+struct Versions {
+    table: Table,
+    history: History,
+    export: Option<String>,
+    own_columns: [String; 2],
+}
+
+impl Versions {
+    fn of(table: &Table, history: &History, export: Option<&str>) -> (Self, String) {
+        let own_columns = free_names(&history.shape, ["export", "side"]);
+        let [export_column, side] = own_columns.each_ref().map(|name| quote(name));
+        let key =
+            history.key.iter().filter_map(|id| history.shape.column(*id)).map(|column| quote(&column.name));
+        let order: Vec<String> = [export_column].into_iter().chain(key).chain([side]).collect();
+        let versions = Self {
+            table: table.clone(),
+            history: history.clone(),
+            export: export.map(str::to_owned),
+            own_columns,
+        };
+        (versions, format!("SELECT * FROM history.versions ORDER BY {}", order.join(", ")))
+    }
+}
+
+#[async_trait]
+impl Tables for Versions {
+    async fn table(&self, _: &str, _: &str) -> Result<Option<QueryTable>> {
+        let files = self.table.contents.files.iter().filter_map(|file| {
+            let (export, side) = match &file.area {
+                Area::Replacements(export) => (export, "new"),
+                Area::Overrides(export) => (export, "old"),
+                _ => return None,
+            };
+            let partition = Partition(vec![Some(export.clone()), Some(side.to_owned())]);
+            self.export.as_ref().is_none_or(|only| only == export).then(|| query_file(file, partition))
+        });
+        let partition_columns =
+            self.own_columns.iter().map(|name| (name.clone(), ColumnType::String)).collect();
+        Ok(Some(QueryTable {
+            columns: self.history.shape.columns.clone(),
+            partition_columns,
+            files: files.collect(),
+        }))
+    }
+
+    async fn names(&self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+}
+
+type Row = Vec<Option<String>>;
+
+struct Pairing {
+    table: TableId,
+    names: Vec<String>,
+    key: Vec<usize>,
+    /// The last new version seen, with its export and key.
+    newer: Option<((Option<String>, String), Row)>,
+}
+
+impl Pairing {
+    fn changes(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let options = FormatOptions::default().with_display_error(true);
+        let formatters: Vec<_> = batch
+            .columns()
+            .iter()
+            .map(|array| ArrayFormatter::try_new(array, &options))
+            .collect::<Result<_, _>>()?;
+        let (mut out, lake_name) = (FIELDS.map(|_| StringBuilder::new()), self.table.lake_name());
+        for index in 0..batch.num_rows() {
+            let text = |(array, formatter): (&ArrayRef, &ArrayFormatter<'_>)| {
+                array.is_valid(index).then(|| formatter.value(index).to_string())
+            };
+            let mut row: Row = batch.columns().iter().zip(&formatters).map(text).collect();
+            let (side, export) = (row.pop().flatten(), row.pop().flatten());
+            let part = |at: &usize| {
+                Some(format!("{}={}", self.names.get(*at)?, row.get(*at)?.as_deref().unwrap_or("NULL")))
+            };
+            let identity = (export, self.key.iter().filter_map(part).collect::<Vec<_>>().join(", "));
+            if side.as_deref() == Some("new") {
+                self.newer = (!self.key.is_empty()).then_some((identity, row));
+                continue;
+            }
+            let newer = self.newer.as_ref().filter(|(of, _)| *of == identity).map(|(_, row)| row);
+            for (position, (name, old)) in self.names.iter().zip(&row).enumerate() {
+                let new = newer.and_then(|newer| newer.get(position)?.as_ref());
+                if new != old.as_ref() {
+                    let place =
+                        [identity.0.as_ref(), Some(&self.table.cluster), Some(&lake_name), Some(&identity.1)];
+                    let values = place.into_iter().chain([Some(name), old.as_ref(), new]);
+                    out.iter_mut().zip(values).for_each(|(column, value)| column.append_option(value));
+                }
+            }
+        }
+        Ok(RecordBatch::try_new(
+            schema(),
+            out.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef).collect(),
+        )?)
+    }
+}

@@ -1,0 +1,48 @@
+//! Commits the tables of a pass. Before this a failed run has changed nothing.
+
+use datapump_lake::{Commit, REQUESTS_AT_ONCE};
+use datapump_model::{Error, Kind, Result, TableReport};
+use futures::{StreamExt, stream};
+
+use super::state::{Phase, State};
+use crate::Pump;
+use crate::table::Job;
+
+impl Pump {
+    pub(super) async fn commit(&self, state: &mut State) -> Result<()> {
+        let commits = stream::iter(std::mem::take(&mut state.jobs)).map(|job| async move {
+            let (table, version, commits) = (job.manifest.table.clone(), job.manifest.version, job.commits);
+            (table, version, commits, self.commit_one(job).await)
+        });
+        let mut commits = commits.buffer_unordered(REQUESTS_AT_ONCE);
+        while let Some((table, version, commits, outcome)) = commits.next().await {
+            match outcome {
+                Ok(report) => state.report.tables.push(report),
+                // The manifest may have been written all the same, so only repeating the step can tell.
+                Err(error) if error.kind == Kind::Passing => return Err(error.within(&table)),
+                Err(error) => state.fail(&table, error),
+            }
+            if commits {
+                state.has_committed = true;
+                state.unpublished.insert(table);
+            } else {
+                state.unused_staging.push(table.staging_folder(version, &state.report.run));
+            }
+        }
+        state.readings.pop_front();
+        state.phase = if state.readings.is_empty() { Phase::Publish } else { Phase::Open };
+        Ok(())
+    }
+
+    async fn commit_one(&self, job: Job) -> Result<TableReport> {
+        let commits = job.commits;
+        let (mut manifest, contents, report) = job.finish()?;
+        manifest.committed_at = self.clock.now();
+        if commits && let Commit::LostTo(winner) = self.lake.commit(manifest, contents).await? {
+            return Err(Error::failed(format!(
+                "run {winner} changed the table first, so this one did not. Run again"
+            )));
+        }
+        Ok(report)
+    }
+}

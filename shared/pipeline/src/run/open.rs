@@ -1,0 +1,228 @@
+//! Opens the next pass: fixes its moment, reads its catalog, and starts a job for each table.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use chrono::TimeDelta;
+use datapump_history::Selector;
+use datapump_lake::Surveyed;
+use datapump_model::config::TableConfig;
+use datapump_model::names::did_you_mean;
+use datapump_model::{Area, Error, Kind, Result, Status, TableId};
+use datapump_source::{Catalog, SourceTable};
+use futures::StreamExt;
+
+use super::Command;
+use super::scope::{self, Fate, Fates};
+use super::state::{Pause, Phase, Reading, State};
+use crate::Pump;
+use crate::table::{Arrival, Job, Start};
+use crate::work::patiently;
+
+impl Pump {
+    /// Gives a pause if the moment is not held yet.
+    pub(super) async fn open(&self, state: &mut State) -> Result<Option<Pause>> {
+        state.phase = Phase::Prepare;
+        if let Command::Restore { export, condition, execute } = state.command.clone() {
+            return self.open_restore(state, &export, condition, execute).await.map(|()| None);
+        }
+        let Some(reading) = state.readings.front().cloned() else { return Ok(None) };
+        let opened = match patiently(|| self.read_catalog(&reading)).await {
+            Ok(Some(catalog)) => self.start_jobs(state, &reading, catalog).await,
+            Ok(None) => {
+                state.phase = Phase::Open;
+                return Ok(Some(Pause { until: Some(self.clock.now() + TimeDelta::seconds(1)) }));
+            }
+            Err(error) => Err(error.with_kind(Kind::Failed)),
+        };
+        match opened {
+            // Wrong usage promises that nothing was touched.
+            Err(error)
+                if error.kind == Kind::Failed || (error.kind == Kind::Usage && state.has_committed) =>
+            {
+                let (cluster, database) = (&reading.pass.cluster, &reading.pass.database);
+                state.report.errors.push(format!("cluster {cluster}, database {database}: {error}"));
+                Ok(None)
+            }
+            other => other.map(|()| None),
+        }
+    }
+
+    async fn read_catalog(&self, reading: &Reading) -> Result<Option<Catalog>> {
+        if reading.dropped {
+            return Ok(Some(Catalog {
+                time: self.clock.now(),
+                horizon: None,
+                tables: Vec::new(),
+                skipped: Vec::new(),
+                complete: true,
+            }));
+        }
+        if !self.sources.hold(&reading.pass).await? {
+            return Ok(None);
+        }
+        self.sources.open(&reading.pass).await?.catalog().await.map(Some)
+    }
+
+    async fn start_jobs(
+        &self,
+        state: &mut State,
+        Reading { pass, .. }: &Reading,
+        catalog: Catalog,
+    ) -> Result<()> {
+        let cluster = state.clusters.get(&pass.cluster).cloned().unwrap_or_default();
+        let ours = |id: &TableId| id.cluster == pass.cluster && id.database == pass.database;
+        let configured = state.tables.clone();
+        let settings: HashMap<TableId, &TableConfig> =
+            configured.iter().map(|table| (table.id(), table)).filter(|(id, _)| ours(id)).collect();
+        let all_in_lake = self.lake.table_ids().await?;
+        let in_lake: BTreeSet<TableId> = all_in_lake.iter().filter(|id| ours(id)).cloned().collect();
+
+        let (time, horizon, complete) = (catalog.time, catalog.horizon.clone(), catalog.complete);
+        let Fates { mut tables, skipped } =
+            scope::decide(catalog, &cluster, &settings, &in_lake, &state.scope);
+        self.guard_settings(&mut tables, &settings, complete).await?;
+        if !state.scope.tables.is_empty() {
+            if state.readings.len() == 1 && state.report.errors.is_empty() {
+                state.scope.check_matches(tables.keys().chain(&state.matched))?;
+            }
+            tables.retain(|id, _| state.scope.covers(id));
+            state.matched.extend(tables.keys().cloned());
+        }
+        state.report.skipped.extend(skipped);
+
+        let mut names = self.name_new_tables(&tables, &all_in_lake).await?;
+        let full = state.command == Command::Run { full: true };
+        let (run, export, now) = (pass.run.as_str(), pass.export.as_str(), self.clock.now());
+        let arrival =
+            Arrival { run, export, time, now, horizon: horizon.as_ref(), time_zone: cluster.time_zone, full };
+        let total: u64 = tables.values().map(Fate::bytes).sum();
+        let readers = state.readers(self.capacity.workers) as u64;
+
+        let mut surveys = self.lake.survey(tables.keys().cloned().collect()).await?;
+        while let Some((id, surveyed)) = surveys.next().await {
+            let Some(fate) = tables.remove(&id) else { continue };
+            let workers =
+                (u128::from(readers) * u128::from(fate.bytes())).div_ceil(u128::from(total.max(1))) as usize;
+            let own = settings.get(&id).map_or_else(|| TableConfig::plain(&id), |table| (*table).clone());
+            let name = names.remove(&id).unwrap_or_else(|| id.preferred_athena_name());
+            match surveyed.and_then(|surveyed| start(&arrival, fate, &own, surveyed, name, workers)) {
+                Ok(Some(Start::Job(job))) => state.jobs.push(*job),
+                Ok(Some(Start::Settled(report))) => state.report.tables.push(*report),
+                Ok(None) => {}
+                Err(error) if error.kind == Kind::Passing => return Err(error),
+                Err(error) => state.fail(&id, error),
+            }
+        }
+        Ok(())
+    }
+
+    /// A `[[table]]` that misses its table leaves that table to be copied with no settings at all,
+    /// excluded columns included. So one that never matched stops the run.
+    async fn guard_settings(
+        &self,
+        tables: &mut BTreeMap<TableId, Fate>,
+        settings: &HashMap<TableId, &TableConfig>,
+        complete: bool,
+    ) -> Result<()> {
+        let mut gone = Vec::new();
+        for (id, fate) in tables.iter() {
+            let (Fate::Missing(error), Some(table)) = (fate, settings.get(id)) else { continue };
+            match self.lake.head(id).await? {
+                Some(manifest) => gone.push((manifest, *table)),
+                None if complete => return Err(error.clone().with_kind(Kind::Usage)),
+                None => {}
+            }
+        }
+        for (_, fate) in tables.iter_mut().filter(|(id, _)| !settings.contains_key(id)) {
+            if let Fate::Copy(table) = fate
+                && let Some(error) = scope::leak_by_rename(table, &gone)
+            {
+                *fate = Fate::Fail(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn name_new_tables(
+        &self,
+        tables: &BTreeMap<TableId, Fate>,
+        in_lake: &BTreeSet<TableId>,
+    ) -> Result<HashMap<TableId, String>> {
+        let namespaces: HashSet<String> = tables.keys().map(TableId::athena_namespace).collect();
+        let neighbours = in_lake.iter().filter(|id| namespaces.contains(&id.athena_namespace()));
+        let (existing, unreadable) = self.lake.heads(neighbours.cloned().collect()).await?;
+        let named: HashSet<&TableId> = existing.iter().map(|manifest| &manifest.table).collect();
+        let copied = tables.iter().filter(|(_, fate)| matches!(fate, Fate::Copy(_))).map(|(id, _)| id);
+        // A table whose manifest cannot be read most likely has the name that it prefers.
+        let new = unreadable.iter().map(|(id, _)| id).chain(copied.filter(|id| !named.contains(id)));
+        Ok(scope::athena_names(new.collect(), &existing))
+    }
+
+    async fn open_restore(
+        &self,
+        state: &mut State,
+        export: &str,
+        condition: Option<String>,
+        execute: bool,
+    ) -> Result<()> {
+        let mut tables = self.lake_tables(&state.scope).await?;
+        tables.retain(|id| state.clusters.contains_key(&id.cluster));
+        let (mut surveys, mut known) = (self.lake.survey(tables).await?, BTreeSet::new());
+        while let Some((id, surveyed)) = surveys.next().await {
+            let time_zone =
+                state.clusters.get(&id.cluster).map(|cluster| cluster.time_zone).unwrap_or_default();
+            let only = condition.clone().map(|expr| Selector {
+                expr,
+                time_zone,
+                times: vec![state.report.started_at],
+            });
+            let job = surveyed.and_then(|Surveyed { table, drift }| {
+                let Some(table) = table else { return Ok(None) };
+                known.extend(table.contents.files.iter().filter_map(|file| match &file.area {
+                    Area::Overrides(export) => Some(export.clone()),
+                    _ => None,
+                }));
+                let job =
+                    Job::restore(&table, &state.report.run, &state.report.export, export, only, execute)?;
+                job.map(|job| drift.check_published(&table).map(|()| job)).transpose()
+            });
+            match job {
+                Ok(job) => state.jobs.extend(job),
+                Err(error) if error.kind == Kind::Passing => return Err(error),
+                Err(error) => state.fail(&id, error),
+            }
+        }
+        if state.jobs.is_empty() && state.report.tables.is_empty() {
+            let suggestion = did_you_mean(export, &known);
+            return Err(Error::usage(format!(
+                "export {export:?} has no overrides here.{suggestion} `datapump overrides` lists those that do"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Fate {
+    fn bytes(&self) -> u64 {
+        let of = |table: &SourceTable| table.segments.iter().filter_map(|segment| segment.bytes).sum();
+        if let Self::Copy(table) = self { of(table) } else { 0 }
+    }
+}
+
+fn start(
+    arrival: &Arrival<'_>,
+    fate: Fate,
+    settings: &TableConfig,
+    surveyed: Surveyed,
+    name: String,
+    workers: usize,
+) -> Result<Option<Start>> {
+    let present = surveyed.table.as_ref().filter(|table| table.manifest.current.is_some());
+    match fate {
+        Fate::Copy(source) => arrival.copy(*source, settings, surveyed, name, workers).map(Some),
+        Fate::Remove => present.map(|table| arrival.remove(table, &surveyed.drift)).transpose(),
+        Fate::Stale => Ok(present.map(|table| Start::as_it_is(&table.manifest, Status::Stale))),
+        Fate::Missing(error) => Err(error.advise("Its last copy stays. Correct or remove its [[table]]")),
+        Fate::Fail(error) => Err(error),
+    }
+}

@@ -1,0 +1,85 @@
+//! Where a run keeps its records, and what is left of it afterwards.
+
+use std::collections::HashSet;
+
+use datapump_model::names::INTERNAL;
+use datapump_model::{Report, Result};
+
+use super::state::State;
+use crate::Pump;
+
+/// Steps, tasks and results. They name partitions, so they last only as long as the run.
+pub(super) fn folder(run: &str) -> String {
+    format!("{INTERNAL}/runs/{run}/")
+}
+
+pub(super) fn step(run: &str, number: u64) -> String {
+    format!("{}steps/{number}.json.zst", folder(run))
+}
+
+/// Its being there says that the id is taken.
+pub(super) fn export_claim(id: &str) -> String {
+    format!("{INTERNAL}/exports/{id}.json")
+}
+
+fn report_path(run: &str) -> String {
+    format!("{INTERNAL}/reports/{run}.json")
+}
+
+impl Pump {
+    pub async fn report(&self, run: &str) -> Result<Option<Report>> {
+        self.lake.read_if_there(&report_path(run)).await
+    }
+
+    /// The latest reports, newest first.
+    pub async fn reports(&self, most: usize) -> Result<Vec<Report>> {
+        let mut reports = Vec::new();
+        for path in self.lake.list(&format!("{INTERNAL}/reports/")).await?.keys().rev().take(most) {
+            reports.push(self.lake.read(path).await?);
+        }
+        Ok(reports)
+    }
+
+    /// Every id that an export or a restore has had.
+    pub async fn export_ids(&self) -> Result<Vec<String>> {
+        let listing = self.lake.list(&format!("{INTERNAL}/exports/")).await?;
+        Ok(listing
+            .keys()
+            .filter_map(|path| Some(path.rsplit('/').next()?.strip_suffix(".json")?.to_owned()))
+            .collect())
+    }
+
+    pub(super) async fn finish(&self, state: State) -> Result<Report> {
+        for folder in &state.unused_staging {
+            self.lake.clear(folder).await?;
+        }
+        let dry = state.command.is_dry_run();
+        let report = state.into_report(self.clock.now());
+        if !dry {
+            self.lake.write(&report_path(&report.run), &report.clone().without_samples()).await?;
+        }
+        self.abandon(&report.run).await?;
+        Ok(report)
+    }
+
+    /// Lets go of all that a run holds. What it committed, the next run publishes.
+    pub async fn abandon(&self, run: &str) -> Result<()> {
+        self.sources.release(run).await?;
+        for (cluster, _) in self.lake.leases().await?.into_iter().filter(|(_, lease)| lease.run == run) {
+            self.lake.release(&cluster, run).await?;
+        }
+        self.lake.clear(&folder(run)).await
+    }
+
+    /// Clears away the records of runs that died.
+    pub(super) async fn clear_dead_runs(&self) -> Result<()> {
+        // Runs before leases: a run takes its lease first, so one that starts in between is not listed.
+        let runs = self.lake.subfolders(&format!("{INTERNAL}/runs/")).await?;
+        let alive: HashSet<String> =
+            self.lake.leases().await?.into_iter().map(|(_, lease)| lease.run).collect();
+        for run in runs.iter().filter(|run| !alive.contains(*run)) {
+            self.lake.clear(&folder(run)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! Decides what a run does with each table of one database, from the source, the lake and the settings.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use datapump_model::config::{ClusterConfig, TableConfig};
+use datapump_model::names::{DistinctNames, did_you_mean};
+use datapump_model::{Error, Manifest, Skipped, TableId};
+use datapump_source::{Catalog, Skip, SourceTable, TableKind};
+
+use crate::Scope;
+
+#[derive(Debug)]
+pub(crate) enum Fate {
+    Copy(Box<SourceTable>),
+    /// It has left the database, or is no longer to be copied.
+    Remove,
+    /// The source cannot give it just now.
+    Stale,
+    /// It has a `[[table]]`, but the source does not have it.
+    Missing(Error),
+    Fail(Error),
+}
+
+pub(crate) struct Fates {
+    pub tables: BTreeMap<TableId, Fate>,
+    pub skipped: Vec<Skipped>,
+}
+
+/// `settings` and `in_lake` are this database's.
+pub(crate) fn decide(
+    catalog: Catalog,
+    cluster: &ClusterConfig,
+    settings: &HashMap<TableId, &TableConfig>,
+    in_lake: &BTreeSet<TableId>,
+    scope: &Scope,
+) -> Fates {
+    let names: Vec<String> = catalog.tables.iter().map(|table| table.id.lake_name()).collect();
+    let (mut tables, mut reasons) = (BTreeMap::new(), BTreeMap::new());
+    for table in catalog.tables {
+        if !cluster.includes(&table.id) {
+            reasons.insert(table.id, ("left out by include or exclude".to_owned(), Fate::Remove));
+        } else if table.kind == TableKind::View && !settings.contains_key(&table.id) {
+            reasons.insert(
+                table.id,
+                ("a view or foreign table that no [[table]] names".to_owned(), Fate::Remove),
+            );
+        } else {
+            tables.insert(table.id.clone(), Fate::Copy(Box::new(table)));
+        }
+    }
+    for (id, reason) in catalog.skipped {
+        let fate = match settings.get(&id).filter(|_| cluster.includes(&id)) {
+            Some(table) if !in_lake.contains(&id) || catalog.complete => Fate::Fail(
+                Error::failed(format!("it cannot be copied: {reason}")).within(table.place("name")),
+            ),
+            _ if !cluster.includes(&id) || matches!(reason, Skip::PartOf(_)) => Fate::Remove,
+            _ => Fate::Stale,
+        };
+        reasons.insert(id, (reason.to_string(), fate));
+    }
+
+    let mut skipped = Vec::new();
+    for (id, (reason, fate)) in reasons.into_iter().filter(|(id, _)| scope.covers(id)) {
+        skipped.push(Skipped { cluster: id.cluster.clone(), table: id.lake_name(), reason });
+        tables.insert(id, fate);
+    }
+    for (id, table) in settings.iter().filter(|(id, _)| cluster.includes(id)) {
+        tables.entry(id.clone()).or_insert_with(|| match catalog.complete || !in_lake.contains(id) {
+            true => {
+                let suggestion = did_you_mean(&id.lake_name(), &names);
+                Fate::Missing(
+                    Error::failed(format!("the database has no table {id}.{suggestion}"))
+                        .within(table.place("name")),
+                )
+            }
+            false => Fate::Stale,
+        });
+    }
+    for id in in_lake {
+        let has_left = catalog.complete || !cluster.includes(id);
+        tables.entry(id.clone()).or_insert(if has_left { Fate::Remove } else { Fate::Stale });
+    }
+    tables.retain(|id, fate| in_lake.contains(id) || !matches!(fate, Fate::Remove | Fate::Stale));
+    Fates { tables, skipped }
+}
+
+/// Athena names for new tables. Those that need no change come first, so no look-alike takes theirs.
+pub(super) fn athena_names(mut new: Vec<&TableId>, existing: &[Manifest]) -> HashMap<TableId, String> {
+    let mut taken = HashMap::<String, DistinctNames>::new();
+    for manifest in existing {
+        taken.entry(manifest.table.athena_namespace()).or_default().reserve(&manifest.athena_name);
+    }
+    new.sort_by_key(|id| id.preferred_athena_name() != id.name);
+    let name = |id: &TableId| {
+        (id.clone(), taken.entry(id.athena_namespace()).or_default().take(&id.preferred_athena_name()))
+    };
+    new.into_iter().map(name).collect()
+}
+
+/// A renamed table loses its `[[table]]`, and would be copied with the columns that it excluded.
+pub(super) fn leak_by_rename(table: &SourceTable, gone: &[(Manifest, &TableConfig)]) -> Option<Error> {
+    let identity = &table.columns.first()?.origin.as_ref()?.table;
+    let was = |manifest: &Manifest| {
+        let mut origins = manifest
+            .current
+            .iter()
+            .flat_map(|shape| &shape.columns)
+            .filter_map(|column| column.origin.as_ref());
+        origins.any(|origin| origin.table == *identity)
+    };
+    let (manifest, settings) =
+        gone.iter().find(|(manifest, settings)| !settings.exclude_columns.is_empty() && was(manifest))?;
+    let error = format!("it is {} renamed, whose exclude_columns would no longer apply", manifest.table);
+    Some(Error::failed(error).advise(format!("Update its {}", settings.place("name"))))
+}

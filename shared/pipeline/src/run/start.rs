@@ -1,0 +1,190 @@
+//! Starts a run: checks what was asked, takes the leases, and freezes the configuration.
+
+use std::collections::VecDeque;
+
+use datapump_model::config::Config;
+use datapump_model::names::{check_label, did_you_mean};
+use datapump_model::{Error, Kind, Report, Result, Timestamp, unique_token};
+use serde::{Deserialize, Serialize};
+
+use super::state::{Pause, Phase, Reading, State};
+use super::{Cursor, Role, records};
+use crate::work::patiently;
+use crate::{Pass, Pump, Scope};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    Run {
+        /// Read every row, even where the source shows that nothing changed.
+        full: bool,
+    },
+    Restore {
+        /// The export whose overrides are put back.
+        export: String,
+        condition: Option<String>,
+        execute: bool,
+    },
+}
+
+impl Default for Command {
+    fn default() -> Self {
+        Self::Run { full: false }
+    }
+}
+
+impl Command {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Run { .. } => "run",
+            Self::Restore { .. } => "restore",
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        matches!(self, Self::Restore { execute: false, .. })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub command: Command,
+    pub scope: Scope,
+    /// The export's id. Default: the time.
+    pub export: Option<String>,
+}
+
+fn stamp(time: Timestamp) -> String {
+    time.format("%Y%m%dT%H%M%SZ").to_string()
+}
+
+impl Pump {
+    pub async fn start(&self, request: Request) -> Result<Cursor> {
+        request.export.as_ref().map(|id| check_label("an export's id", id)).transpose()?;
+        let clusters = request.scope.clusters(&self.config)?;
+        check_expressions(&self.config)?;
+        let now = self.clock.now();
+        // Ids sort by time, which is how the latest reports are found.
+        let run = format!("{}-{}", now.format("%Y%m%dT%H%M%S%3f"), unique_token());
+        let mut state = State::new(&run, &request, &self.config, &clusters, now);
+        if let Command::Run { .. } = request.command {
+            self.list_readings(&mut state).await?;
+        } else {
+            self.lake_tables(&request.scope).await?;
+        }
+
+        let started = patiently(|| self.begin(state.clone(), request.export.as_deref())).await;
+        if started.is_err() {
+            // The first error is the one to tell, and a lease lapses by itself.
+            let _ = self.abandon(&run).await;
+        }
+        started
+    }
+
+    async fn begin(&self, mut state: State, export: Option<&str>) -> Result<Cursor> {
+        let Report { run, started_at, .. } = state.report.clone();
+        for cluster in state.clusters.keys() {
+            self.lake.acquire(cluster, &run, self.process.clone(), self.clock.now()).await?;
+        }
+        self.clear_dead_runs().await?;
+        state.report.export = self.claim_export_id(&state.command, export, &run, started_at).await?;
+        state.readings.iter_mut().for_each(|reading| reading.pass.export.clone_from(&state.report.export));
+        let in_lake = self.lake.table_ids().await?.into_iter();
+        state.unpublished =
+            in_lake.filter(|id| state.clusters.contains_key(&id.cluster) && state.scope.covers(id)).collect();
+        state.phase = Phase::RollForward;
+
+        let cursor = Cursor { run, step: 0, handed: 0, role: Role::Finalizer };
+        self.record(&cursor, &state, Pause::default()).await?;
+        Ok(cursor)
+    }
+
+    /// An id that is given may be used again. One that is not is the time, with a suffix if that is taken.
+    async fn claim_export_id(
+        &self,
+        command: &Command,
+        given: Option<&str>,
+        run: &str,
+        now: Timestamp,
+    ) -> Result<String> {
+        let wanted = match (given, command) {
+            (Some(given), _) => given.to_owned(),
+            (None, Command::Run { .. }) => stamp(now),
+            (None, other) => format!("{}-{}", other.name(), stamp(now)),
+        };
+        let (mut id, mut number) = (wanted.clone(), 1);
+        while !command.is_dry_run()
+            && !self.lake.create(&records::export_claim(&id), &run).await?
+            && given.is_none()
+        {
+            number += 1;
+            id = format!("{wanted}-{number}");
+        }
+        Ok(id)
+    }
+
+    /// A cluster that cannot be reached is reported, and does not keep the others from being copied.
+    async fn list_readings(&self, state: &mut State) -> Result<()> {
+        let mut readings = VecDeque::new();
+        for cluster in state.cluster_names() {
+            let databases = match patiently(|| self.sources.databases(&cluster)).await {
+                Ok(databases) => databases,
+                Err(error) if error.kind == Kind::Usage => {
+                    return Err(error.within(format!("cluster {cluster}")));
+                }
+                Err(error) => {
+                    state.report.errors.push(format!("cluster {cluster}: {error}"));
+                    continue;
+                }
+            };
+            let in_lake = if databases.all { self.lake.table_ids().await? } else { Default::default() };
+            let mut dropped: Vec<_> =
+                in_lake.into_iter().filter(|id| id.cluster == cluster).map(|id| id.database).collect();
+            dropped.retain(|name| !databases.names.contains(name));
+            dropped.dedup();
+
+            let known = |name: &String| databases.names.contains(name) || dropped.contains(name);
+            if let Some(table) =
+                state.tables.iter().find(|table| table.cluster == cluster && !known(&table.database))
+            {
+                let (name, suggestion) = (&table.database, did_you_mean(&table.database, &databases.names));
+                let error =
+                    Error::usage(format!("cluster {cluster} does not copy a database {name:?}.{suggestion}"));
+                return Err(error.within(table.place("database")));
+            }
+            let all = databases
+                .names
+                .into_iter()
+                .map(|name| (name, false))
+                .chain(dropped.into_iter().map(|name| (name, true)));
+            for (database, dropped) in all.filter(|(name, _)| state.scope.reaches(name)) {
+                let pass = Pass {
+                    run: state.report.run.clone(),
+                    cluster: cluster.clone(),
+                    database,
+                    export: String::new(),
+                };
+                readings.push_back(Reading { pass, dropped });
+            }
+        }
+        if readings.is_empty() && state.report.errors.is_empty() {
+            state.scope.check_matches(std::iter::empty())?;
+        }
+        state.readings = readings;
+        Ok(())
+    }
+}
+
+/// Refuses expressions that are not SQL, before anything is touched.
+pub(crate) fn check_expressions(config: &Config) -> Result<()> {
+    for table in &config.tables {
+        let partitions = table.partition_by.iter().map(|partition| ("partition_by", &partition.expr));
+        let migrations = table.migrate.values().map(|expr| ("migrate", expr));
+        for (setting, expr) in
+            partitions.chain(migrations).chain(table.changed_when.iter().map(|expr| ("changed_when", expr)))
+        {
+            datapump_sql::check_syntax(expr)
+                .map_err(|error| error.within(table.place(setting)).within(table.id()))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! All that a run knows between two steps, and how it moves on.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use datapump_model::config::{AthenaConfig, ClusterConfig, Config, TableConfig};
+use datapump_model::{Error, Report, Result, TableId, TableReport, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Request, Role, records};
+use crate::table::Job;
+use crate::work::{Collected, Item, Op, Outcome, Task, Wave};
+use crate::{Pass, Pump, Scope};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    /// Publishes what earlier runs committed, so that plans start from files that are in place.
+    RollForward,
+    /// Fixes the next database's moment and starts a job for each of its tables.
+    Open,
+    Prepare,
+    Commit,
+    Publish,
+    Finished,
+}
+
+impl Phase {
+    pub fn role(self) -> Role {
+        match self {
+            Self::Open | Self::Prepare => Role::Planner,
+            Self::RollForward | Self::Commit | Self::Publish | Self::Finished => Role::Finalizer,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Reading {
+    pub pass: Pass,
+    /// The database is gone, and its tables with it.
+    pub dropped: bool,
+}
+
+/// The end of a step. The state's wave is handed out, or else the run waits.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Pause {
+    pub until: Option<Timestamp>,
+}
+
+pub(super) type Outcomes = BTreeMap<TableId, Result<Vec<Outcome>>>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct State {
+    pub command: Command,
+    pub scope: Scope,
+    /// The configuration as the run found it, without connection strings.
+    pub clusters: BTreeMap<String, ClusterConfig>,
+    pub tables: Vec<TableConfig>,
+    pub athena: Option<AthenaConfig>,
+
+    pub phase: Phase,
+    /// The first is the one being read.
+    pub readings: VecDeque<Reading>,
+    /// The tables seen so far that `--table` picked.
+    pub matched: Vec<TableId>,
+    pub jobs: Vec<Job>,
+    pub wave: Wave,
+    /// Tables whose folders may differ from their manifests.
+    pub unpublished: BTreeSet<TableId>,
+    /// How many waves of copies the present publishing has taken.
+    pub copy_waves: u32,
+    pub has_committed: bool,
+    /// Staging of jobs that never tried to commit.
+    pub unused_staging: Vec<String>,
+    pub report: Report,
+}
+
+impl State {
+    pub fn new(run: &str, request: &Request, config: &Config, clusters: &[String], now: Timestamp) -> Self {
+        let covered = config.clusters.iter().filter(|(name, _)| clusters.contains(name));
+        let command = request.command.name().to_owned();
+        Self {
+            command: request.command.clone(),
+            scope: request.scope.clone(),
+            clusters: covered.map(|(name, cluster)| (name.clone(), cluster.clone())).collect(),
+            tables: config.tables.clone(),
+            athena: config.athena.clone(),
+            phase: Phase::RollForward,
+            readings: VecDeque::new(),
+            matched: Vec::new(),
+            jobs: Vec::new(),
+            wave: Wave::default(),
+            unpublished: BTreeSet::new(),
+            copy_waves: 0,
+            has_committed: false,
+            unused_staging: Vec::new(),
+            report: Report { run: run.to_owned(), command, started_at: now, ..Report::default() },
+        }
+    }
+
+    pub fn cluster_names(&self) -> Vec<String> {
+        self.clusters.keys().cloned().collect()
+    }
+
+    /// How many workers may read the source at once. One connection holds the snapshot.
+    pub fn readers(&self, workers: usize) -> usize {
+        let cluster = self.readings.front().and_then(|reading| self.clusters.get(&reading.pass.cluster));
+        cluster.map_or(workers, |cluster| workers.min(cluster.max_connections.saturating_sub(1))).max(1)
+    }
+
+    pub fn tasks_at_once(&self, workers: usize) -> usize {
+        let readers = self.readers(workers);
+        if self.wave.reads_source && readers < workers { readers } else { usize::MAX }
+    }
+
+    /// Marks a table as failed, in the report that it has or in a new one.
+    pub fn fail(&mut self, table: &TableId, error: Error) {
+        tracing::info!(cluster = table.cluster, %table, %error, "a table failed");
+        let mut own = TableReport::new(table);
+        match self
+            .report
+            .tables
+            .iter_mut()
+            .rfind(|report| (&report.cluster, &report.table) == (&own.cluster, &own.table))
+        {
+            Some(report) if report.error.is_some() => {}
+            Some(report) => report.fail(error),
+            None => {
+                own.fail(error);
+                self.report.tables.push(own);
+            }
+        }
+    }
+
+    pub fn into_report(self, now: Timestamp) -> Report {
+        let mut report = Report { finished_at: now, ..self.report };
+        report.tables.sort_by(|a, b| (&a.cluster, &a.table).cmp(&(&b.cluster, &b.table)));
+        report
+    }
+
+    /// Gives every job its outcomes, and gathers the next ops of those that go on.
+    fn advance_jobs(&mut self, mut outcomes: Outcomes, pump: &Pump) -> Vec<Item> {
+        let mut items = Vec::new();
+        for mut job in std::mem::take(&mut self.jobs) {
+            let (table, version) = (job.manifest.table.clone(), job.manifest.version);
+            let own = outcomes.remove(&table).unwrap_or(Ok(Vec::new()));
+            match own.and_then(|own| job.advance(own, pump.capacity)) {
+                Ok(ops) => {
+                    items.extend(items_of(&table, version, ops));
+                    self.jobs.push(job);
+                }
+                Err(error) => {
+                    self.unused_staging.push(table.staging_folder(version, &self.report.run));
+                    self.fail(&table, error);
+                }
+            }
+        }
+        items
+    }
+}
+
+pub(super) fn items_of(table: &TableId, version: u64, ops: Vec<Op>) -> impl Iterator<Item = Item> {
+    ops.into_iter().enumerate().map(move |(number, op)| Item { table: table.clone(), version, number, op })
+}
+
+impl Pump {
+    /// Goes on until there are tasks to hand out, a wait, or work for the other role. None once the run is over.
+    pub(super) async fn advance(&self, state: &mut State, role: Role) -> Result<Option<Pause>> {
+        let folder = records::folder(&state.report.run);
+        let mut outcomes = match self.collect(&folder, std::mem::take(&mut state.wave)).await? {
+            Collected::Outcomes(outcomes) => outcomes,
+            Collected::Repeat(wave) => {
+                state.wave = wave;
+                return Ok(Some(Pause::default()));
+            }
+        };
+        // The change of role before a commit also makes sure that what is committed was recorded first.
+        while state.phase.role() == role {
+            let outcomes = std::mem::take(&mut outcomes);
+            let items = match state.phase {
+                Phase::RollForward | Phase::Publish => self.publish(state, outcomes).await?,
+                Phase::Open => match self.open(state).await? {
+                    Some(wait) => return Ok(Some(wait)),
+                    None => Vec::new(),
+                },
+                Phase::Prepare => self.prepare(state, outcomes).await?,
+                Phase::Commit => self.commit(state).await.map(|()| Vec::new())?,
+                Phase::Finished => return Ok(None),
+            };
+            if !items.is_empty() {
+                let (run, export) = (state.report.run.clone(), state.report.export.clone());
+                let pass = state.readings.front().map(|reading| reading.pass.clone());
+                state.wave = self
+                    .hand_out(&folder, Task { run, export, clusters: state.cluster_names(), pass, items })
+                    .await?;
+                break;
+            }
+        }
+        Ok(Some(Pause::default()))
+    }
+
+    async fn prepare(&self, state: &mut State, outcomes: Outcomes) -> Result<Vec<Item>> {
+        let items = state.advance_jobs(outcomes, self);
+        for item in &items {
+            if let Op::Scan(scan) = &item.op {
+                self.progress.tell(crate::Event::WillRead { table: &item.table, rows: scan.estimated_rows });
+            }
+        }
+        if !state.jobs.iter().any(Job::is_reading) {
+            self.sources.release(&state.report.run).await?;
+        }
+        if state.jobs.iter().all(Job::is_ready) {
+            state.phase = Phase::Commit;
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,104 @@
+//! Checks a table's settings against its columns, and resolves them.
+
+use chrono_tz::Tz;
+use datapump_model::config::TableConfig;
+use datapump_model::names::did_you_mean;
+use datapump_model::{ColumnId, Error, Manifest, Result, Shape, SortKey, Timestamp};
+use datapump_source::{SourceColumn, SourceTable};
+use datapump_sql::Predicate;
+use datapump_write::FileSpec;
+use serde::{Deserialize, Serialize};
+
+use super::columns;
+
+/// How a table is laid out in the lake.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TablePlan {
+    pub shape: Shape,
+    pub sort: Vec<SortKey>,
+    /// Empty if it has none.
+    pub key: Vec<ColumnId>,
+    /// A constraint proves the key unique and not NULL.
+    pub key_is_proven: bool,
+    pub(crate) next_column_id: ColumnId,
+}
+
+impl TablePlan {
+    /// `base` is the table's manifest, whose column ids and names are kept.
+    pub fn new(
+        table: &SourceTable,
+        settings: &TableConfig,
+        time_zone: Tz,
+        base: Option<&Manifest>,
+    ) -> Result<Self> {
+        if let Some(problem) = &table.problem {
+            return Err(problem.clone());
+        }
+        check_names(table, settings)?;
+        let at = |setting: &'static str| move |error: Error| error.within(settings.place(setting));
+        let mut wanted = Vec::new();
+        for column in table.columns.iter().filter(|column| !settings.exclude_columns.contains(&column.name)) {
+            let data_type = settings.types.get(&column.name).unwrap_or(&column.data_type);
+            column.check_type(data_type).map_err(at("types"))?;
+            wanted.push((column, data_type.clone()));
+        }
+        if wanted.is_empty() {
+            return Err(at("exclude_columns")(Error::failed("no column is left. Exclude the table instead")));
+        }
+        let mut next_column_id = base.map_or(1, |base| base.next_column_id);
+        let columns = columns::assign(&wanted, base, &mut next_column_id);
+
+        let layout =
+            datapump_sql::layout(&settings.partition_by, &columns, time_zone).map_err(at("partition_by"))?;
+        let sort = datapump_sql::sort_keys(&settings.sort_by, &columns).map_err(at("sort_by"))?;
+        // A column in the path is the same throughout a file.
+        let sort = sort.into_iter().filter(|field| !layout.holds(field.column)).collect();
+        if let Some(condition) = &settings.changed_when {
+            Predicate::new(condition, &columns, time_zone, Timestamp::UNIX_EPOCH)
+                .map_err(at("changed_when"))?;
+        }
+
+        let key_names = if settings.key.is_empty() { &table.primary_key } else { &settings.key };
+        let id =
+            |name: &String| columns.iter().find(|column| column.source_name == *name).map(|column| column.id);
+        let key: Vec<ColumnId> = key_names.iter().map(id).collect::<Option<_>>().unwrap_or_default();
+        if settings.update_changed_rows && key.is_empty() {
+            let error =
+                Error::failed("the table has no primary key to find changed rows by. Set key = [\"column\"]");
+            return Err(at("update_changed_rows")(error));
+        }
+        let key_is_proven =
+            table.proven_keys.iter().any(|proven| proven.iter().all(|name| key_names.contains(name)));
+        Ok(Self { shape: Shape { columns, layout }, sort, key, key_is_proven, next_column_id })
+    }
+
+    pub fn file_spec(&self) -> FileSpec {
+        let key = self.key.first().copied().filter(|id| !self.shape.layout.holds(*id));
+        FileSpec { columns: self.shape.file_columns(), key }
+    }
+
+    /// Equal when the same source bytes give the same files.
+    pub(crate) fn encoding(&self) -> Result<String> {
+        let columns: Vec<_> =
+            self.shape.columns.iter().map(|c| (c.id, &c.name, &c.data_type, &c.source_type)).collect();
+        datapump_model::digest(&(columns, &self.shape.layout, &self.sort))
+    }
+}
+
+/// A misspelt `exclude_columns` would leak the column, so every name must be there.
+fn check_names(table: &SourceTable, settings: &TableConfig) -> Result<()> {
+    let named: [(&str, Vec<&String>); 4] = [
+        ("exclude_columns", settings.exclude_columns.iter().collect()),
+        ("key", settings.key.iter().collect()),
+        ("types", settings.types.keys().collect()),
+        ("migrate", settings.migrate.keys().collect()),
+    ];
+    let known = || table.columns.iter().map(|column: &SourceColumn| &column.name);
+    for (setting, names) in named {
+        if let Some(name) = names.into_iter().find(|name| !known().any(|known| known == *name)) {
+            let error = Error::failed(format!("there is no column {name:?}.{}", did_you_mean(name, known())));
+            return Err(error.within(settings.place(setting)));
+        }
+    }
+    Ok(())
+}

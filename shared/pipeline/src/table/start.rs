@@ -1,0 +1,248 @@
+//! How a job begins: for an export that has the table, for a table that has left, or for a restore.
+
+use std::collections::{BTreeMap, HashSet};
+
+use chrono::TimeDelta;
+use chrono_tz::Tz;
+use datapump_history::{Night, Restore, Rules, Selector};
+use datapump_lake::{Drift, Surveyed, Table};
+use datapump_model::config::TableConfig;
+use datapump_model::{
+    Area, Contents, Error, Export, FORMAT, Horizon, Manifest, Result, Status, TableId, TableReport,
+    Timestamp, unique_token,
+};
+use datapump_source::SourceTable;
+
+use super::direct::DirectCopy;
+use super::refresh::{Published, Refresh};
+use super::slices::Grid;
+use super::{Job, Stage, TablePlan};
+
+/// How many export ids a manifest remembers, for skipping re-runs.
+const REMEMBERED_EXPORTS: usize = 32;
+
+/// One export of one database, as it reaches a table.
+pub(crate) struct Arrival<'a> {
+    pub run: &'a str,
+    pub export: &'a str,
+    pub time: Timestamp,
+    pub now: Timestamp,
+    pub horizon: Option<&'a Horizon>,
+    pub time_zone: Tz,
+    /// Read every row, whatever the source says has changed.
+    pub full: bool,
+}
+
+pub(crate) enum Start {
+    Job(Box<Job>),
+    /// There is nothing to commit.
+    Settled(Box<TableReport>),
+}
+
+impl Start {
+    /// The table stays as its manifest has it.
+    pub fn as_it_is(manifest: &Manifest, status: Status) -> Self {
+        let totals = manifest.totals.get(Area::Catalog.name()).copied().unwrap_or_default();
+        Self::Settled(Box::new(TableReport {
+            status,
+            snapshot_time: manifest.last_export().map(|export| export.time),
+            rows: totals.rows,
+            partitions_unchanged: totals.partitions,
+            ..TableReport::new(&manifest.table)
+        }))
+    }
+}
+
+impl Arrival<'_> {
+    /// `athena_name` is for a table that the lake does not have yet.
+    pub fn copy(
+        &self,
+        source: SourceTable,
+        settings: &TableConfig,
+        surveyed: Surveyed,
+        athena_name: String,
+        workers: usize,
+    ) -> Result<Start> {
+        let Surveyed { table: base, drift } = surveyed;
+        let base = base.unwrap_or_else(|| unborn(&source.id, athena_name, self.now));
+        drift.check_published(&base)?;
+        self.check_order(&base.manifest)?;
+        let export = Export {
+            id: self.export.to_owned(),
+            time: self.time,
+            settings: settings.digest(self.time_zone)?,
+        };
+        let taken = base.manifest.exports.iter().rfind(|taken| taken.id == export.id);
+        if taken.is_some_and(|taken| taken.settings == export.settings) && drift.lost.is_empty() && !self.full
+        {
+            return Ok(Start::as_it_is(&base.manifest, Status::Unchanged));
+        }
+
+        let plan = TablePlan::new(&source, settings, self.time_zone, Some(&base.manifest))?;
+        let (encoding, old) = (plan.encoding()?, &base.manifest);
+        let mut job = Job::after(&base, self.run)?;
+        job.report.snapshot_time = Some(self.time);
+        job.report.new = old.current.is_none();
+        let added = plan
+            .shape
+            .columns
+            .iter()
+            .filter(|column| old.current.as_ref().is_some_and(|old| old.column(column.id).is_none()));
+        job.report.new_columns = added.map(|column| column.source_name.clone()).collect();
+        job.report.notes.extend(drift.strays.first().map(|path| {
+            format!(
+                "{} file(s) in its folders are not Data Pump's and were left alone, such as {path}",
+                drift.strays.len()
+            )
+        }));
+
+        if settings.keep_history {
+            let (current, sort, key) = (&plan.shape, &plan.sort[..], &plan.key[..]);
+            let (time, time_zone) = (self.time, self.time_zone);
+            let rules =
+                Rules { settings, current, sort, key, key_is_proven: plan.key_is_proven, time, time_zone };
+            let night =
+                Night::new(self.export, old.history.as_ref(), job.take_files(Area::is_history), &rules)?;
+            job.stages.push(Stage::History(Box::new(night)));
+        }
+        let mut direct = job.take_files(|area| *area == Area::Direct);
+        if settings.has_direct_copy() {
+            direct.retain(|file| !drift.lost.iter().any(|lost| lost.name == file.name));
+            job.stages.push(Stage::Direct(Box::new(DirectCopy::new(&plan.shape, &encoding, direct))));
+        }
+
+        let files = job.take_files(|area| *area == Area::Catalog);
+        let comparable = old.encoding == encoding;
+        let traceable = comparable
+            && !self.full
+            && files.iter().all(|file| file.data.rows == 0 || !file.slices.is_empty());
+        let since = old
+            .horizon
+            .clone()
+            .filter(|since| traceable && self.horizon.is_some_and(|now| now.follows(since)));
+        let nothing = BTreeMap::new();
+        let grid = Grid::new(
+            source,
+            &plan.shape.columns,
+            if since.is_some() { &base.contents.segments } else { &nothing },
+        )?;
+        let lost: HashSet<_> = drift
+            .lost
+            .iter()
+            .filter(|file| file.area == Area::Catalog)
+            .map(|file| file.data.id.clone())
+            .collect();
+
+        let manifest = &mut job.manifest;
+        (manifest.current, manifest.encoding) = (Some(plan.shape.clone()), encoding);
+        (manifest.has_direct_copy, manifest.view) = (settings.has_direct_copy(), settings.view);
+        (manifest.next_column_id, manifest.horizon) = (plan.next_column_id, self.horizon.cloned());
+        remember(manifest, export);
+        job.stages.push(Stage::Catalog(Box::new(Refresh::new(
+            plan,
+            grid,
+            Published { files, comparable, lost, since },
+            workers,
+        ))));
+        Ok(Start::Job(Box::new(job)))
+    }
+
+    /// The table leaves `catalog/` and `direct/`. Its history stays.
+    pub fn remove(&self, base: &Table, drift: &Drift) -> Result<Start> {
+        drift.check_published(base)?;
+        self.check_order(&base.manifest)?;
+        let mut job = Job::after(base, self.run)?;
+        job.report.partitions_removed =
+            base.manifest.totals.get(Area::Catalog.name()).map_or(0, |totals| totals.partitions);
+        (job.report.status, job.report.snapshot_time) = (Status::Removed, Some(self.time));
+        job.take_files(|area| !area.is_history());
+        job.contents.segments.clear();
+        let manifest = &mut job.manifest;
+        (manifest.current, manifest.horizon, manifest.has_direct_copy) = (None, None, false);
+        manifest.encoding.clear();
+        manifest.exports.clear();
+        remember(manifest, Export { id: self.export.to_owned(), time: self.time, settings: String::new() });
+        Ok(Start::Job(Box::new(job)))
+    }
+
+    /// A replay must not roll rows back, and a wrong clock must not lock later exports out.
+    fn check_order(&self, manifest: &Manifest) -> Result<()> {
+        let (export, time) = (self.export, self.time);
+        let refusal = match manifest.last_export() {
+            _ if time > self.now + TimeDelta::hours(1) => {
+                "which is in the future. Check the clocks of the server and of this machine".to_owned()
+            }
+            Some(last) if time < last.time => {
+                format!(
+                    "older than export {} of {}, which the table already has. Run a newer export",
+                    last.id, last.time
+                )
+            }
+            _ if manifest.erased_at.is_some_and(|erased| time <= erased) => {
+                "older than the table's last erase, and could bring erased rows back. Run a newer export"
+                    .to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::failed(format!("export {export} is from {time}, {refusal}")))
+    }
+}
+
+impl Job {
+    /// None if that export replaced nothing in this table.
+    pub fn restore(
+        base: &Table,
+        run: &str,
+        id: &str,
+        export: &str,
+        only: Option<Selector>,
+        execute: bool,
+    ) -> Result<Option<Self>> {
+        let of_export =
+            |area: &Area| matches!(area, Area::Overrides(of) | Area::Replacements(of) if of == export);
+        let Some(history) = base
+            .manifest
+            .history
+            .as_ref()
+            .filter(|_| base.contents.files.iter().any(|file| of_export(&file.area)))
+        else {
+            return Ok(None);
+        };
+        let mut job = Self::after(base, run)?;
+        let restore = Restore::new(id, export, history, job.take_files(Area::is_history), only, execute)?;
+        job.stages.push(Stage::Restore(Box::new(restore)));
+        job.commits = execute;
+        Ok(Some(job))
+    }
+}
+
+fn remember(manifest: &mut Manifest, export: Export) {
+    manifest.exports.retain(|earlier| earlier.id != export.id);
+    manifest.exports.push(export);
+    manifest.exports.drain(..manifest.exports.len().saturating_sub(REMEMBERED_EXPORTS));
+}
+
+/// Version 0, which is never stored: the table before its first commit.
+fn unborn(table: &TableId, athena_name: String, now: Timestamp) -> Table {
+    let manifest = Manifest {
+        format: FORMAT,
+        version: 0,
+        chain: unique_token(),
+        run: String::new(),
+        committed_at: now,
+        table: table.clone(),
+        athena_name,
+        exports: Vec::new(),
+        current: None,
+        encoding: String::new(),
+        has_direct_copy: false,
+        view: datapump_model::config::View::default(),
+        history: None,
+        next_column_id: 1,
+        horizon: None,
+        erased_at: None,
+        contents: String::new(),
+        totals: BTreeMap::new(),
+    };
+    Table { manifest, contents: Contents::default() }
+}

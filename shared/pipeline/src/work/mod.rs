@@ -1,0 +1,173 @@
+//! Workers: each reads one task from the lake, does its ops, and records one result.
+
+mod op;
+mod scan;
+mod wave;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use datapump_lake::LEASE_TIME;
+use datapump_model::{Error, Kind, Result, TableId};
+use datapump_source::Source;
+use datapump_write::Staging;
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tracing::Instrument;
+
+pub(crate) use op::{Op, Outcome};
+pub(crate) use scan::{Scan, Scanned};
+pub(crate) use wave::{Collected, Wave};
+
+use crate::{Event, Pass, Pump};
+
+/// A task as Step Functions passes it around.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskRef {
+    pub path: String,
+    /// It may not fit a Lambda.
+    pub heavy: bool,
+}
+
+impl TaskRef {
+    fn result_path(&self) -> String {
+        format!("{}.result.json.zst", self.path.trim_end_matches(".json.zst"))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub run: String,
+    pub export: String,
+    /// Their leases are kept alive while it runs.
+    pub clusters: Vec<String>,
+    pub pass: Option<Pass>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Item {
+    pub table: TableId,
+    /// The manifest version that this work is for.
+    pub version: u64,
+    /// Its place among the table's ops of this wave.
+    pub number: usize,
+    pub op: Op,
+}
+
+/// A table's failure is a result too.
+type TaskResult = Vec<(TableId, usize, Result<Outcome>)>;
+
+/// Repeats what fails for a passing reason, after 1, 2 and 4 seconds.
+pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> Result<T> {
+    let mut pauses = Pauses::default();
+    loop {
+        match attempt().await {
+            Err(error) if pauses.wait_after(&error).await => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pauses(u32);
+
+impl Pauses {
+    /// False if there is no point in another attempt.
+    async fn wait_after(&mut self, error: &Error) -> bool {
+        let again = error.kind == Kind::Passing && self.0 < 3;
+        if again {
+            tracing::info!(%error, "trying again");
+            tokio::time::sleep(Duration::from_secs(1 << self.0)).await;
+            self.0 += 1;
+        }
+        again
+    }
+}
+
+impl Pump {
+    /// Does one task. It may be run twice, even at once: the first recorded result counts.
+    pub async fn work(&self, task_ref: &TaskRef) -> Result<()> {
+        let records = self.lake.scratch();
+        let task: Task = patiently(|| records.read(&task_ref.path)).await?;
+        patiently(|| self.renew_leases(&task.run, &task.clusters, self.clock.now())).await?;
+        let span = tracing::info_span!("task", export = task.export, task = task_ref.path);
+        let result = tokio::select! {
+            biased;
+            result = self.do_items(&task).instrument(span) => result,
+            lost = self.keep_leases(&task.run, &task.clusters) => return Err(lost),
+        };
+        let path = task_ref.result_path();
+        patiently(|| records.create(&path, &result)).await?;
+        self.progress.tell(Event::TaskDone);
+        Ok(())
+    }
+
+    async fn do_items(&self, task: &Task) -> TaskResult {
+        if task.items.iter().all(|item| item.op.only_waits_on_storage()) {
+            let each = stream::iter(0..task.items.len()).map(|index| async move {
+                let item = &task.items[index];
+                (item.table.clone(), item.number, self.do_item(task, item, &mut None).await)
+            });
+            return each.buffered(8).collect().await;
+        }
+        let (mut source, mut failed, mut result) = (None, HashMap::<&TableId, Error>::new(), Vec::new());
+        for item in &task.items {
+            let outcome = match failed.get(&item.table) {
+                Some(error) => Err(error.clone()),
+                None => self.do_item(task, item, &mut source).await,
+            };
+            if let Err(error) = &outcome {
+                failed.insert(&item.table, error.clone());
+            }
+            result.push((item.table.clone(), item.number, outcome));
+        }
+        result
+    }
+
+    async fn do_item(
+        &self,
+        task: &Task,
+        item: &Item,
+        source: &mut Option<Box<dyn Source>>,
+    ) -> Result<Outcome> {
+        let staging = Staging {
+            store: self.lake.store().clone(),
+            scratch: self.lake.scratch().store().clone(),
+            prefix: item.table.staging_folder(item.version, &task.run),
+            remote: self.lake.is_remote(),
+            budget: self.capacity.budget,
+        };
+        let span = tracing::info_span!("table", cluster = item.table.cluster, table = %item.table);
+        let mut pauses = Pauses::default();
+        loop {
+            match self.do_op(item, task.pass.as_ref(), source, &staging).instrument(span.clone()).await {
+                Err(error) if pauses.wait_after(&error).await => *source = None,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub(crate) async fn renew_leases(
+        &self,
+        run: &str,
+        clusters: &[String],
+        from: datapump_model::Timestamp,
+    ) -> Result<()> {
+        for cluster in clusters {
+            self.lake.scratch().renew(cluster, run, from).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends only when a lease is lost.
+    async fn keep_leases(&self, run: &str, clusters: &[String]) -> Error {
+        loop {
+            tokio::time::sleep((LEASE_TIME / 10).to_std().unwrap_or_default()).await;
+            match self.renew_leases(run, clusters, self.clock.now()).await {
+                Err(error) if error.kind != Kind::Passing => return error,
+                _ => {}
+            }
+        }
+    }
+}

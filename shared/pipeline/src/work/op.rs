@@ -1,0 +1,152 @@
+//! Every kind of work that a worker does.
+
+use datapump_lake::{FileCopy, REQUESTS_AT_ONCE};
+use datapump_model::{Error, Horizon, Result, SliceId, Written};
+use datapump_source::{Read, Source};
+use datapump_write::{Build, FileSpec, Staging, write_empty};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::{Item, Scan, Scanned};
+use crate::{Pass, Pump};
+
+/// More than this in one op may outlast a Lambda.
+const HEAVY_BYTES: u64 = 8 << 30;
+
+/// A storage request takes about as long as handling this many bytes.
+const REQUEST_BYTES: u64 = 256 << 10;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Op {
+    /// Asks the source which slices did not change.
+    Probe {
+        read: Read,
+        since: Horizon,
+        bytes: u64,
+    },
+    Scan(Scan),
+    Build(Build),
+    /// A file with no rows, which keeps an empty table's schema.
+    WriteEmpty(FileSpec),
+    History(datapump_history::Op),
+    Copy(Vec<FileCopy>),
+    Delete {
+        files: Vec<String>,
+        folders: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Probed(Vec<(SliceId, u64)>),
+    Scanned(Scanned),
+    Built(Vec<Vec<Written>>),
+    Empty(Written),
+    History(datapump_history::Outcome),
+    Done,
+}
+
+impl Op {
+    /// About how long it takes, in bytes handled.
+    pub fn weight(&self) -> u64 {
+        4 * REQUEST_BYTES
+            + match self {
+                Self::Probe { bytes, .. } => bytes / 4,
+                Self::Scan(scan) => scan.bytes.unwrap_or(HEAVY_BYTES),
+                Self::Build(build) => build.weight(),
+                Self::WriteEmpty(_) => 0,
+                Self::History(op) => op.weight(),
+                Self::Copy(copies) => copies.iter().map(|copy| REQUEST_BYTES + copy.bytes / 16).sum(),
+                Self::Delete { files, .. } => files.len() as u64 * REQUEST_BYTES / 16,
+            }
+    }
+
+    pub fn is_heavy(&self) -> bool {
+        self.weight() > HEAVY_BYTES
+    }
+
+    pub fn reads_source(&self) -> bool {
+        matches!(self, Self::Probe { .. } | Self::Scan(_))
+    }
+
+    /// It takes no memory to speak of, so several can run at once.
+    pub fn only_waits_on_storage(&self) -> bool {
+        matches!(self, Self::Copy(_) | Self::Delete { .. }) && self.weight() <= 8 * REQUEST_BYTES
+    }
+
+    pub fn doing(&self) -> &'static str {
+        match self {
+            Self::Probe { .. } => "looking for changes",
+            Self::Scan(_) => "reading",
+            Self::Build(_) | Self::WriteEmpty(_) => "writing batches",
+            Self::History(_) => "updating history",
+            Self::Copy(_) => "publishing",
+            Self::Delete { .. } => "tidying up",
+        }
+    }
+}
+
+impl Pump {
+    pub(super) async fn do_op(
+        &self,
+        item: &Item,
+        pass: Option<&Pass>,
+        source: &mut Option<Box<dyn Source>>,
+        staging: &Staging,
+    ) -> Result<Outcome> {
+        Ok(match &item.op {
+            Op::Probe { read, since, .. } => {
+                Outcome::Probed(self.connect(pass, source).await?.unchanged(read, since).await?)
+            }
+            Op::Scan(scan) => {
+                let source = self.connect(pass, source).await?;
+                Outcome::Scanned(scan.run(source.as_mut(), staging, self.progress.as_ref()).await?)
+            }
+            Op::Build(build) => Outcome::Built(build.run(staging).await?),
+            Op::WriteEmpty(spec) => Outcome::Empty(write_empty(staging, spec).await?),
+            Op::History(op) => Outcome::History(op.run(staging).await?),
+            Op::Copy(copies) => self.copy(item, copies).await.map(|()| Outcome::Done)?,
+            Op::Delete { files, folders } => {
+                self.lake.delete(files).await?;
+                for folder in folders {
+                    self.lake.clear(folder).await?;
+                }
+                Outcome::Done
+            }
+        })
+    }
+
+    /// The ops of one task share a connection.
+    async fn connect<'a>(
+        &self,
+        pass: Option<&Pass>,
+        source: &'a mut Option<Box<dyn Source>>,
+    ) -> Result<&'a mut Box<dyn Source>> {
+        let open = match source.take() {
+            Some(open) => open,
+            None => self.sources.open(pass.ok_or_else(|| Error::failed("the task names no source"))?).await?,
+        };
+        Ok(source.insert(open))
+    }
+
+    async fn copy(&self, item: &Item, copies: &[FileCopy]) -> Result<()> {
+        let each: Vec<_> = copies.iter().map(|copy| self.lake.copy(&copy.from, &copy.to)).collect();
+        let copied = stream::iter(each).buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await;
+        // A late worker may have brought back what a newer run has already deleted.
+        if self.lake.has_moved_on(&item.table, item.version).await? {
+            let mut surveys = self.lake.survey(vec![item.table.clone()]).await?;
+            while let Some((_, surveyed)) = surveys.next().await {
+                let drift = surveyed?.drift;
+                if drift.is_complete() {
+                    let ours: Vec<_> = drift
+                        .retired
+                        .iter()
+                        .filter(|path| copies.iter().any(|copy| copy.to == **path))
+                        .collect();
+                    self.lake.delete(ours).await?;
+                }
+            }
+        }
+        copied
+    }
+}

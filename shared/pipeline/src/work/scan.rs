@@ -1,0 +1,100 @@
+//! The op that reads slices of the source and routes their rows to partitions.
+
+use std::collections::{BTreeMap, HashMap};
+
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
+use datapump_model::{IdSet, Layout, Partition, Result, SliceId, SliceRecord, SortKey};
+use datapump_source::{Limits, Read, Rows, Source};
+use datapump_sql::Partitioner;
+use datapump_write::{FileSpec, Routed, RoutedRows, Router, Staging};
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Progress};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Scan {
+    pub read: Read,
+    pub layout: Layout,
+    pub spec: FileSpec,
+    pub sort: Vec<SortKey>,
+    /// Rows of these partitions in these slices are in files that stay, and are left out.
+    pub settled: Vec<(Partition, IdSet)>,
+    /// The table's only scan.
+    pub alone: bool,
+    /// None for a view.
+    pub bytes: Option<u64>,
+    pub estimated_rows: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Scanned {
+    pub routed: Routed,
+    /// Every slice that had rows.
+    pub slices: Vec<(SliceId, SliceRecord)>,
+    pub source_bytes: u64,
+}
+
+impl Scan {
+    pub async fn run(
+        &self,
+        source: &mut dyn Source,
+        staging: &Staging,
+        progress: &dyn Progress,
+    ) -> Result<Scanned> {
+        let columns = &self.read.columns;
+        let in_files: Vec<usize> =
+            (0..).zip(columns).filter(|(_, c)| !self.layout.holds(c.id)).map(|(at, _)| at).collect();
+        let settled: HashMap<&Partition, &IdSet> =
+            self.settled.iter().map(|(partition, slices)| (partition, slices)).collect();
+        let mut partitioner = Partitioner::new(&self.layout, columns)?;
+        let mut router = Router::new(staging, &self.spec, &self.sort)?;
+        let (mut slices, mut source_bytes) = (BTreeMap::<SliceId, SliceRecord>::new(), 0);
+        // For each partition seen so far, its settled slices.
+        let mut settled_slices: Vec<Option<&IdSet>> = Vec::new();
+
+        let limits =
+            Limits { batch_bytes: staging.budget.batch_bytes(), row_bytes: staging.budget.row_bytes() };
+        let mut stream = source.rows(&self.read, limits);
+        while let Some(Rows { slice, mut batch, mut hashes, source_bytes: bytes, infinite }) =
+            stream.try_next().await?
+        {
+            let record = slices.entry(slice).or_default();
+            record.rows += batch.num_rows() as u64;
+            infinite
+                .into_iter()
+                .for_each(|(column, count)| *record.infinite.entry(column).or_default() += count);
+            source_bytes += bytes;
+            progress.tell(Event::Read { table: &self.read.table.id, rows: batch.num_rows() as u64 });
+
+            let mut groups = partitioner.assign(&batch)?;
+            let partitions = partitioner.partitions();
+            batch = batch.project(&in_files)?;
+            if !settled.is_empty() {
+                let seen = settled_slices.len();
+                settled_slices
+                    .extend(partitions.iter().skip(seen).map(|partition| settled.get(partition).copied()));
+                let wanted = |group: &u32| {
+                    !settled_slices[*group as usize].is_some_and(|slices| slices.contains(slice))
+                };
+                let keep: Vec<bool> = groups.iter().map(wanted).collect();
+                let mut kept = keep.iter();
+                hashes.retain(|_| kept.next() == Some(&true));
+                groups.retain(wanted);
+                batch = filter_record_batch(&batch, &BooleanArray::from(keep))?;
+            }
+            if batch.num_rows() > 0 {
+                router
+                    .push(RoutedRows { slice, batch, hashes: &hashes, groups: &groups, partitions })
+                    .await?;
+            }
+        }
+        drop(stream);
+        Ok(Scanned {
+            routed: router.finish(self.alone).await?,
+            slices: slices.into_iter().collect(),
+            source_bytes,
+        })
+    }
+}
