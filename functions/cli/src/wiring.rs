@@ -1,27 +1,13 @@
-//! From the command line to a [`Pump`]. An AWS client exists only once an `s3://` address asks for one.
+//! From the command line to a configuration.
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
 
-use datapump_aws::{S3Store, load_config};
-use datapump_lake::Lake;
-use datapump_model::config::{Config, MAX_CONFIG_BYTES};
+use datapump_model::config::Config;
 use datapump_model::{Error, Kind, Result};
-use datapump_pipeline::{Capacity, ConfiguredLogins, LiveSources, Pump};
+pub use datapump_wiring::{Access, is_s3, pump};
+use datapump_wiring::{parse_config, read_config};
 
 use crate::args::{Common, Direct, LakeOnly};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
-pub fn is_s3(address: &str) -> bool {
-    address.starts_with("s3://")
-}
 
 impl Common {
     /// The name of the cluster that `--from` gives.
@@ -57,58 +43,8 @@ impl Common {
                 "there is no configuration at {place}. Write one with `datapump init`, name one with --config, or \
                  do without: `datapump run --from URL --to LAKE`, `datapump query --lake LAKE`"
             )),
-            _ => error.within(place),
+            _ => error,
         })?;
-        let mut config = Config::parse(&text).map_err(|error| error.within(place))?;
-        let folders = config.clusters.values_mut().filter_map(|cluster| cluster.exports.as_mut());
-        for address in folders.chain([&mut config.lake]).filter(|address| !address.contains("://")) {
-            if is_s3(place) && Path::new(address).is_relative() {
-                return Err(Error::usage(format!(
-                    "{place}: {address:?} is relative to a file on S3. Give a whole address"
-                )));
-            }
-            *address =
-                Path::new(place).parent().unwrap_or(Path::new("")).join(&*address).display().to_string();
-        }
-        Ok(config)
+        parse_config(&text, place)
     }
-}
-
-async fn read_config(place: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    if let Some((folder, name)) = place.rsplit_once('/').filter(|_| is_s3(place)) {
-        bytes = open_lake(folder, Access::Read).await?.bytes(name).await?.into();
-    } else {
-        let read = std::fs::File::open(place)
-            .and_then(|file| file.take(MAX_CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(|error| {
-            Error::new(
-                if error.kind() == std::io::ErrorKind::NotFound { Kind::Missing } else { Kind::Usage },
-                error,
-            )
-        })?;
-    }
-    String::from_utf8(bytes)
-        .map_err(|_| Error::usage("it is not UTF-8 text, which TOML requires. Save it as UTF-8"))
-}
-
-pub async fn open_lake(address: &str, access: Access) -> Result<Lake> {
-    if is_s3(address) {
-        return Ok(Lake::on_store(Arc::new(S3Store::new(&load_config().await, address)?), address));
-    }
-    if let Some((scheme, _)) = address.split_once("://") {
-        return Err(Error::usage(format!(
-            "a lake is a folder or s3://bucket/prefix, not a {scheme}:// address"
-        )));
-    }
-    match access {
-        Access::Read => Lake::in_folder_if_there(Path::new(address)),
-        Access::Write => Lake::in_folder(Path::new(address)),
-    }
-}
-
-pub async fn pump(config: Config, capacity: Capacity, access: Access) -> Result<Pump> {
-    let (lake, config) = (open_lake(&config.lake, access).await?, Arc::new(config));
-    let sources = LiveSources::new(config.clone(), Arc::new(ConfiguredLogins(config.clone())));
-    Ok(Pump::new(lake, config, Arc::new(sources), capacity))
 }

@@ -8,6 +8,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_types::service_config::ServiceConfigKey;
 use datapump_model::{Error, Result};
+use tokio::sync::OnceCell;
 
 /// The SDK's three attempts are over before S3 has scaled up to a burst.
 const ATTEMPTS: u32 = 8;
@@ -34,6 +35,12 @@ pub async fn load_config() -> SdkConfig {
         )
         .load()
         .await
+}
+
+/// [`load_config`], once for the whole process, so that all clients share their credentials.
+pub async fn shared_config() -> &'static SdkConfig {
+    static CONFIG: OnceCell<SdkConfig> = OnceCell::const_new();
+    CONFIG.get_or_init(load_config).await
 }
 
 pub(crate) fn require_region(config: &SdkConfig) -> Result<()> {

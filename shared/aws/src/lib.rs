@@ -4,5 +4,5 @@ mod config;
 mod failure;
 mod s3;
 
-pub use config::load_config;
+pub use config::{load_config, shared_config};
 pub use s3::S3Store;

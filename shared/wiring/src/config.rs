@@ -1,0 +1,45 @@
+//! The configuration, from a file or from S3.
+
+use std::io::Read;
+use std::path::Path;
+
+use datapump_model::config::{Config, MAX_CONFIG_BYTES};
+use datapump_model::{Error, Kind, Result};
+
+use crate::{Access, is_s3, open_lake};
+
+/// The text at `place`. The error is of [`Kind::Missing`] if there is none.
+pub async fn read_config(place: &str) -> Result<String> {
+    let bytes = read(place).await.map_err(|error| error.within(place))?;
+    String::from_utf8(bytes).map_err(|_| {
+        Error::usage("it is not UTF-8 text, which TOML requires. Save it as UTF-8").within(place)
+    })
+}
+
+async fn read(place: &str) -> Result<Vec<u8>> {
+    if let Some((folder, name)) = place.rsplit_once('/').filter(|_| is_s3(place)) {
+        return Ok(open_lake(folder, Access::Read).await?.bytes(name).await?.into());
+    }
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(place)
+        .and_then(|file| file.take(MAX_CONFIG_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| {
+        let missing = error.kind() == std::io::ErrorKind::NotFound;
+        Error::new(if missing { Kind::Missing } else { Kind::Usage }, error)
+    })
+}
+
+/// Folders are taken as relative to `place`, where the text was read.
+pub fn parse_config(text: &str, place: &str) -> Result<Config> {
+    let mut config = Config::parse(text).map_err(|error| error.within(place))?;
+    let folders = config.clusters.values_mut().filter_map(|cluster| cluster.exports.as_mut());
+    for address in folders.chain([&mut config.lake]).filter(|address| !address.contains("://")) {
+        if is_s3(place) && Path::new(address).is_relative() {
+            return Err(Error::usage(format!(
+                "{place}: {address:?} is relative to a file on S3. Give a whole address"
+            )));
+        }
+        *address = Path::new(place).parent().unwrap_or(Path::new("")).join(&*address).display().to_string();
+    }
+    Ok(config)
+}

@@ -1,0 +1,47 @@
+//! From a configuration to a [`Pump`], for the command and the functions alike.
+//!
+//! An AWS client exists only once a setting or an `s3://` address asks for one.
+
+mod config;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datapump_aws::{S3Store, shared_config};
+use datapump_lake::Lake;
+use datapump_model::config::Config;
+use datapump_model::{Error, Result};
+use datapump_pipeline::{Capacity, ConfiguredLogins, LiveSources, Pump};
+
+pub use config::{parse_config, read_config};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub fn is_s3(address: &str) -> bool {
+    address.starts_with("s3://")
+}
+
+pub async fn open_lake(address: &str, access: Access) -> Result<Lake> {
+    if is_s3(address) {
+        return Ok(Lake::on_store(Arc::new(S3Store::new(shared_config().await, address)?), address));
+    }
+    if let Some((scheme, _)) = address.split_once("://") {
+        return Err(Error::usage(format!(
+            "a lake is a folder or s3://bucket/prefix, not a {scheme}:// address"
+        )));
+    }
+    match access {
+        Access::Read => Lake::in_folder_if_there(Path::new(address)),
+        Access::Write => Lake::in_folder(Path::new(address)),
+    }
+}
+
+pub async fn pump(config: Config, capacity: Capacity, access: Access) -> Result<Pump> {
+    let (lake, config) = (open_lake(&config.lake, access).await?, Arc::new(config));
+    let sources = LiveSources::new(config.clone(), Arc::new(ConfiguredLogins(config.clone())));
+    Ok(Pump::new(lake, config, Arc::new(sources), capacity))
+}
