@@ -127,3 +127,18 @@ pub struct Rows {
     /// Infinite dates and timestamps that were clamped, by source column name.
     pub infinite: BTreeMap<String, u64>,
 }
+
+impl SourceColumn {
+    /// For a source that needs nothing but the name to find a column.
+    pub fn named(name: &str, data_type: ColumnType, source_type: &str) -> Self {
+        let (name, source_type) = (name.to_owned(), source_type.to_owned());
+        Self { name, data_type, source_type, origin: None, version: None, access: Default::default() }
+    }
+}
+
+impl Segment {
+    /// For a source that needs nothing but the id to find a segment.
+    pub fn numbered(id: u32, units: u64, bytes: u64) -> Self {
+        Self { id, version: None, units, bytes: Some(bytes), access: Default::default() }
+    }
+}
