@@ -1,21 +1,26 @@
 //! The build side: each partition's spilled rows and small files become its final files.
 
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::compute::{concat_batches, take_record_batch};
 use datapump_model::{FileRef, Partition, Result, SortKey, Written};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::budget::MB;
+use crate::budget::{KB, MB};
+use crate::held::Place;
 use crate::parquet_file::Format;
 use crate::read::Reader;
 use crate::run::{Block, read_blocks};
 use crate::sort::Order;
-use crate::{Budget, FileSpec, ReadOptions, RunRef, SortedWriter, Staging, partition_cost, partition_key};
+use crate::{
+    Budget, FileSpec, ReadOptions, RunRef, SortedWriter, Staging, decoded_bytes, partition_cost,
+    partition_key,
+};
 
 /// A row group this large, in bytes or in rows, is copied as it is.
 const SIZEABLE_BYTES: usize = MB;
@@ -72,6 +77,39 @@ struct Builder<'a> {
 /// Rows of one of the batches that were gathered.
 type Span = (u32, Range<u32>);
 
+/// Blocks in memory. Small ones are joined, or their arrays would outweigh their rows.
+#[derive(Default)]
+struct Gathered {
+    batches: Vec<RecordBatch>,
+    small: Vec<RecordBatch>,
+    small_rows: usize,
+    small_bytes: usize,
+}
+
+impl Gathered {
+    /// Gives the batch that these rows will be in, and the first of them there.
+    fn push(&mut self, batch: RecordBatch) -> Result<Place> {
+        let place = (self.batches.len() as u32, self.small_rows as u32);
+        self.small_rows += batch.num_rows();
+        self.small_bytes += decoded_bytes(&batch);
+        let is_enough = self.small_bytes >= batch.num_columns() * 4 * KB;
+        self.small.push(batch);
+        if is_enough {
+            self.join()?;
+        }
+        Ok(place)
+    }
+
+    fn join(&mut self) -> Result<()> {
+        let small = take(&mut self.small);
+        (self.small_rows, self.small_bytes) = (0, 0);
+        if let Some(first) = small.first() {
+            self.batches.push(concat_batches(first.schema_ref(), &small)?);
+        }
+        Ok(())
+    }
+}
+
 impl Builder<'_> {
     /// How many of the first outputs can have their spilled rows in memory together.
     fn fitting(&self, outputs: &[Output]) -> usize {
@@ -110,17 +148,19 @@ impl Builder<'_> {
     async fn gather(&self, outputs: &[Output]) -> Result<Vec<Vec<Written>>> {
         let (places, spilled): (Vec<usize>, Vec<_>) =
             outputs.iter().enumerate().filter(|(_, output)| output.spilled_bytes > 0).unzip();
-        let (mut batches, mut spans) = (Vec::new(), vec![Vec::<Span>::new(); outputs.len()]);
+        let (mut gathered, mut spans) = (Gathered::default(), vec![Vec::<Span>::new(); outputs.len()]);
         let mut blocks = self.blocks(&spilled);
         while let Some(block) = blocks.try_next().await? {
             if !block.groups.is_empty() {
                 let Block { batch, groups } = without_others(block)?;
+                let (number, first) = gathered.push(batch)?;
                 for (key, rows) in groups {
-                    spans[places[key]].push((batches.len() as u32, rows.start as u32..rows.end as u32));
+                    spans[places[key]].push((number, first + rows.start as u32..first + rows.end as u32));
                 }
-                batches.push(batch);
             }
         }
+        gathered.join()?;
+        let batches = gathered.batches;
         let decoded = |output: &Output| {
             output.files.iter().fold(output.spilled_bytes, |sum, file| sum + file.data.decoded_bytes)
         };

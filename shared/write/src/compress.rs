@@ -1,12 +1,13 @@
 //! zstd, with no more effort than the data repays.
 
 use std::cell::RefCell;
+use std::mem::take;
 
 use datapump_model::Result;
 use zstd::bulk::Compressor;
-use zstd::zstd_safe::CParameter;
+use zstd::zstd_safe::{CParameter, compress_bound};
 
-use crate::budget::KB;
+use crate::budget::{KB, MB};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) enum Effort {
@@ -14,7 +15,7 @@ pub(crate) enum Effort {
     Store,
     /// Huffman codes with next to no search for repeats, for text such as hexadecimal.
     Entropy,
-    /// A quick search for repeats with no Huffman codes, for spills.
+    /// A quick search for repeats with no Huffman codes.
     Repeats,
     #[default]
     Full,
@@ -23,6 +24,8 @@ pub(crate) enum Effort {
 thread_local! {
     /// Setting up a context costs more than compressing a small page, so all columns share these.
     static CONTEXTS: RefCell<[Option<Compressor<'static>>; 4]> = RefCell::default();
+/// Has room for the worst case, so that what is kept need not.
+static OUTPUT: RefCell<Vec<u8>> = RefCell::default();
 }
 
 impl Effort {
@@ -32,9 +35,14 @@ impl Effort {
                 Some(context) => context,
                 none => none.insert(self.context()?),
             };
-            let mut compressed = context.compress(bytes)?;
-            compressed.shrink_to_fit();
-            Ok(compressed)
+            OUTPUT.with_borrow_mut(|output| {
+                output.reserve(compress_bound(bytes.len()));
+                context.compress_to_buffer(bytes, output)?;
+                let compressed = if output.len() > MB { take(output) } else { output.clone() };
+                output.clear();
+                output.shrink_to(MB);
+                Ok(compressed)
+            })
         })
     }
 
@@ -66,13 +74,18 @@ impl PageCompressor {
     /// A cheaper effort is taken when its output is at most this many times larger.
     const TOLERANCE: f64 = 1.12;
 
-    pub fn compress(&mut self, page: &[u8]) -> Result<Vec<u8>> {
+    pub fn compress(&mut self, page: &[u8], is_text: bool) -> Result<Vec<u8>> {
+        let is_small = page.len() < 2 * Self::SAMPLE_BYTES;
+        if is_small && !is_text {
+            // Building Huffman codes for so few numbers takes longer than all the rest.
+            return Effort::Repeats.compress(page);
+        }
         if self.pages_until_trial > 0 {
             self.pages_until_trial -= 1;
             return self.effort.compress(page);
         }
         let compressed = Effort::Full.compress(page)?;
-        if page.len() >= 2 * Self::SAMPLE_BYTES {
+        if !is_small {
             let tolerated = Self::TOLERANCE * compressed.len() as f64 / page.len() as f64;
             let sample = &page[page.len() - Self::SAMPLE_BYTES..];
             self.effort = if tolerated >= 1.0 {

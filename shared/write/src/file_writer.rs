@@ -45,7 +45,7 @@ impl FileWriter {
     }
 
     async fn file_with_room(&mut self) -> Result<&mut ParquetFile> {
-        if let Some(full) = self.open.take_if(|file| file.bytes() >= ParquetFile::FULL_BYTES) {
+        if let Some(full) = self.open.take_if(|file| file.is_full()) {
             self.written.push(full.finish().await?);
         }
         Ok(match &mut self.open {

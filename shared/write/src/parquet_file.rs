@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use bytes::Bytes;
+
 use datapump_model::{ColumnType, Error, KeyRange, KeyValue, Result, Written, arrow_schema};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
+use parquet::file::reader::Length;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
@@ -18,10 +19,16 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::budget::MB;
 use crate::encode::{Chunk, ColumnEncoder};
+use crate::rope::{Rope, RopeWriter};
 use crate::row_group::{Fill, chunk_bytes};
 use crate::sizes::{decoded_bytes, pieces};
 use crate::upload::Upload;
 use crate::{Budget, FileSpec, Staging};
+
+const FULL_BYTES: usize = 512 * MB;
+
+/// What the footer holds in memory for each column of each row group.
+const CHUNK_METADATA_BYTES: usize = 600;
 
 /// What all files of one spec share.
 pub(crate) struct Format {
@@ -42,7 +49,7 @@ impl Format {
         let properties = WriterProperties::builder()
             .set_created_by(concat!("datapump version ", env!("CARGO_PKG_VERSION")).to_owned())
             .set_offset_index_disabled(true)
-            .set_statistics_enabled(parquet::file::properties::EnabledStatistics::Chunk)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
             .build();
         Ok(Arc::new(Self { spec: spec.clone(), arrow, parquet, properties: Arc::new(properties) }))
     }
@@ -94,22 +101,22 @@ pub(crate) struct ParquetFile {
     id: String,
     columns: Vec<ColumnEncoder>,
     fill: Fill,
-    writer: SerializedFileWriter<Vec<u8>>,
+    writer: SerializedFileWriter<RopeWriter>,
     checksum: Box<Xxh3Default>,
     upload: Upload,
     decoded_bytes: usize,
 }
 
 impl ParquetFile {
-    /// A file of this size takes no more rows.
-    pub const FULL_BYTES: usize = 512 * MB;
-
     pub fn new(staging: &Staging, format: &Arc<Format>) -> Result<Self> {
         let (id, path) = staging.fresh("parquet")?;
         let (schema, budget) = (&format.parquet, staging.budget);
         let page_bytes = budget.page_bytes(schema.num_columns());
-        let writer =
-            SerializedFileWriter::new(Vec::new(), schema.root_schema_ptr(), format.properties.clone());
+        let writer = SerializedFileWriter::new(
+            RopeWriter::default(),
+            schema.root_schema_ptr(),
+            format.properties.clone(),
+        );
         Ok(Self {
             format: format.clone(),
             budget,
@@ -130,6 +137,12 @@ impl ParquetFile {
     /// About the size that the file would have if it ended now.
     pub fn bytes(&self) -> usize {
         self.upload.bytes as usize + self.group_bytes()
+    }
+
+    /// With hundreds of columns and little memory, the footer may be what ends a file.
+    pub fn is_full(&self) -> bool {
+        let footer_bytes = self.writer.flushed_row_groups().len() * self.columns.len() * CHUNK_METADATA_BYTES;
+        self.bytes() >= FULL_BYTES || footer_bytes >= (self.budget.0 / 4).max(8 * MB)
     }
 
     /// About the memory that finishing it takes.
@@ -185,13 +198,10 @@ impl ParquetFile {
     }
 
     fn append(&mut self, chunks: Vec<Chunk>, rows: usize) -> Result<()> {
-        const FOOTER_BYTES_PER_CHUNK: usize = 256;
-        let bytes = chunks.iter().map(|chunk| chunk.bytes.len() + FOOTER_BYTES_PER_CHUNK).sum();
-        self.writer.inner_mut().reserve_exact(bytes);
         let mut group = self.writer.next_row_group().map_err(Error::failed)?;
         for Chunk { bytes, metadata } in chunks {
             let closed = ColumnCloseResult {
-                bytes_written: bytes.len() as u64,
+                bytes_written: bytes.len(),
                 rows_written: rows as u64,
                 metadata,
                 bloom_filter: None,
@@ -209,10 +219,10 @@ impl ParquetFile {
         self.upload.put(bytes).await
     }
 
-    fn take_output(&mut self) -> Bytes {
-        let bytes = take(self.writer.inner_mut());
-        self.checksum.update(&bytes);
-        bytes.into()
+    fn take_output(&mut self) -> Rope {
+        let output = self.writer.inner_mut().take();
+        output.0.iter().for_each(|piece| self.checksum.update(piece));
+        output
     }
 
     pub async fn finish(mut self) -> Result<Written> {
@@ -226,7 +236,7 @@ impl ParquetFile {
             path: self.upload.path.to_string(),
             columns: self.format.spec.columns.iter().map(|column| column.id).collect(),
             rows: metadata.file_metadata().num_rows() as u64,
-            bytes: self.upload.bytes + tail.len() as u64,
+            bytes: self.upload.bytes + tail.len(),
             decoded_bytes: self.decoded_bytes as u64,
             checksum: crate::stored::checksum_text(&self.checksum),
             key_range: self.format.key_range(metadata.row_groups()),

@@ -141,7 +141,7 @@ impl Reader {
             let metadata = (column.clone().into_builder())
                 .set_dictionary_page_offset(column.dictionary_page_offset().map(|_| 0))
                 .set_data_page_offset(column.data_page_offset() - column.byte_range().0 as i64);
-            Ok(Chunk { bytes, metadata: metadata.build().map_err(Error::failed)? })
+            Ok(Chunk { bytes: bytes.into(), metadata: metadata.build().map_err(Error::failed)? })
         });
         chunks.collect()
     }

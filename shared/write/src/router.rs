@@ -202,9 +202,9 @@ impl Router {
     }
 
     async fn write_direct(&mut self, group: u32, rows: &RoutedRows<'_>, groups: &[u32]) -> Result<()> {
-        let ends = |open: &OpenFile| match open.tally.slices.contains(rows.slice) {
-            true => open.file.bytes() >= ParquetFile::FULL_BYTES,
-            false => open.file.bytes() >= ROLL_BYTES,
+        let ends = |open: &OpenFile| {
+            open.file.is_full()
+                || (open.file.bytes() >= ROLL_BYTES && !open.tally.slices.contains(rows.slice))
         };
         if self.open.last().is_some_and(ends) {
             self.close(self.open.len() - 1).await?;
@@ -271,11 +271,12 @@ impl Router {
             parts.extend(self.write_held(costs.into_iter().max().unwrap_or(0)).await?);
         }
         let run = self.run.close().await?;
+        parts.reserve_exact(self.groups.iter().filter(|group| group.spilled.fingerprint.rows > 0).count());
         let spilled = (0..).zip(self.groups).filter(|(_, group)| group.spilled.fingerprint.rows > 0);
         parts.extend(
             spilled.map(|(number, group)| group.spilled.part(partition_of(self.run.key(number)), None)),
         );
-        parts.sort_by(|a, b| a.partition.cmp(&b.partition));
+        parts.sort_unstable_by(|a, b| (&a.partition, &a.slices).cmp(&(&b.partition, &b.slices)));
         Ok(Routed { run, parts })
     }
 

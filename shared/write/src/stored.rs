@@ -1,13 +1,14 @@
 //! The bytes of a Parquet file in the store, and the proof that they are the ones written.
 
 use std::fmt::Display;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use datapump_model::{Error, Result, Written};
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetResult, GetResultPayload, ObjectStore, ObjectStoreExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -16,7 +17,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::budget::{KB, MB};
+use crate::budget::KB;
 
 pub(crate) fn checksum_text(hasher: &Xxh3Default) -> String {
     format!("{:032x}", hasher.digest128())
@@ -33,13 +34,20 @@ pub async fn verify_file(store: Arc<dyn ObjectStore>, file: &Written) -> Result<
     let mut hasher = Box::<Xxh3Default>::default();
     match found.payload {
         // As a stream, a local file comes 8 KB at a time, with a change of thread for each.
-        GetResultPayload::File(..) => {
-            for start in (0..file.bytes).step_by(MB) {
-                hasher.update(&store.get_range(&path, start..file.bytes.min(start + MB as u64)).await?);
-            }
+        GetResultPayload::File(local, _) => {
+            let hash = move || {
+                let mut local = BufReader::with_capacity(64 * KB, local);
+                while let bytes @ [_, ..] = local.fill_buf()? {
+                    hasher.update(bytes);
+                    let len = bytes.len();
+                    local.consume(len);
+                }
+                Ok::<_, Error>(hasher)
+            };
+            hasher = tokio::task::spawn_blocking(hash).await.map_err(Error::failed)??;
         }
         GetResultPayload::Stream(mut stream) => {
-            while let Some(bytes) = futures::TryStreamExt::try_next(&mut stream).await? {
+            while let Some(bytes) = stream.try_next().await? {
                 hasher.update(&bytes);
             }
         }

@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Budget;
 use crate::budget::MB;
+use crate::rope::Rope;
 
 /// S3 refuses smaller parts, but for the last.
 const MIN_PART_BYTES: usize = 5 * MB;
@@ -81,7 +82,7 @@ impl Upload {
         self.parts.settle(self.budget.row_group_bytes() / 2).await
     }
 
-    pub async fn put(&mut self, bytes: Bytes) -> Result<()> {
+    pub async fn put(&mut self, bytes: Rope) -> Result<()> {
         self.add(bytes);
         // Parts grow with the object, which keeps them under S3's 10,000.
         if self.waiting_bytes >= MIN_PART_BYTES.max((self.bytes / 1000) as usize) {
@@ -90,7 +91,7 @@ impl Upload {
         Ok(())
     }
 
-    pub async fn finish(mut self, tail: Bytes) -> Result<()> {
+    pub async fn finish(mut self, tail: Rope) -> Result<()> {
         self.add(tail);
         if self.multipart.is_some() {
             self.send_part().await?;
@@ -104,10 +105,12 @@ impl Upload {
         Ok(())
     }
 
-    fn add(&mut self, bytes: Bytes) {
-        self.bytes += bytes.len() as u64;
-        self.waiting_bytes += bytes.len();
-        self.waiting.push(bytes);
+    fn add(&mut self, bytes: Rope) {
+        for piece in bytes.0 {
+            self.bytes += piece.len() as u64;
+            self.waiting_bytes += piece.len();
+            self.waiting.push(piece);
+        }
     }
 
     async fn send_part(&mut self) -> Result<()> {

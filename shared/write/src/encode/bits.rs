@@ -58,7 +58,7 @@ pub fn hybrid<T: Copy + Default + Eq + Into<u64>>(mut values: &[T], width: usize
     const BLOCK: usize = 64;
     /// As many as a header of one byte can announce.
     const MAX_PACKED_BLOCKS: usize = 7;
-    let all = |block: &[T], value: T| block.iter().fold(true, |same, other| same & (*other == value));
+    let all = |block: &[T], value: T| block[0] == value && block[1..] == block[..block.len() - 1];
     while let Some(&first) = values.first() {
         let blocks = || values.chunks(BLOCK);
         let mut taken: usize = blocks().take_while(|block| all(block, first)).map(<[T]>::len).sum();

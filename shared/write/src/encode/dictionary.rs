@@ -1,6 +1,6 @@
 //! The distinct values of a column chunk, for as long as they are few.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 
@@ -98,7 +98,13 @@ impl Dictionary {
     #[inline(always)]
     fn find(&self, head: u128, bytes: &[u8]) -> Result<u16, usize> {
         let short = bytes.len() <= HEAD_BYTES;
-        let mut slot = if short { self.hasher.hash_one(head) } else { self.hasher.hash_one(bytes) } as usize;
+        let mut hasher = self.hasher.build_hasher();
+        if short {
+            hasher.write_u128(head)
+        } else {
+            hasher.write(bytes)
+        }
+        let mut slot = hasher.finish() as usize;
         loop {
             slot &= self.slots.len() - 1;
             let index = self.slots[slot];

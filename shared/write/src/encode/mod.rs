@@ -28,7 +28,8 @@ use self::levels::Levels;
 use self::numbers::Numbers;
 use self::plain::{Booleans, LongDecimals};
 use self::texts::Texts;
-use crate::compress::{Effort, PageCompressor};
+use crate::compress::PageCompressor;
+use crate::rope::{Rope, RopeWriter};
 
 /// The values of one physical type.
 trait Values: Send + Sync {
@@ -61,7 +62,7 @@ fn widen<T: Copy + Ord>(bounds: Option<(T, T)>, mut values: impl Iterator<Item =
 
 /// One column of one row group, with offsets that count from the start of `bytes`.
 pub(crate) struct Chunk {
-    pub bytes: Bytes,
+    pub bytes: Rope,
     pub metadata: ColumnChunkMetaData,
 }
 
@@ -85,7 +86,9 @@ impl ColumnEncoder {
             Type::INT64 => Box::new(Numbers::<i64>::new(false)),
             Type::FLOAT => Box::new(Numbers::<i32>::new(true)),
             Type::DOUBLE => Box::new(Numbers::<i64>::new(true)),
-            Type::BYTE_ARRAY => Box::new(Texts::new(column.converted_type() == ConvertedType::UTF8)),
+            Type::BYTE_ARRAY => {
+                Box::new(Texts::new(column.converted_type() == ConvertedType::UTF8, page_bytes))
+            }
             Type::FIXED_LEN_BYTE_ARRAY | Type::INT96 => {
                 Box::new(LongDecimals::new(column.type_length() as usize))
             }
@@ -123,7 +126,8 @@ impl ColumnEncoder {
         self.nulls += (levels - values) as u64;
         let encoding =
             if values == 0 { Encoding::PLAIN } else { self.values.encode(&mut self.dictionary, &mut page) };
-        let buf = Bytes::from(self.compressor.compress(&page)?);
+        let buf =
+            Bytes::from(self.compressor.compress(&page, encoding == Encoding::DELTA_LENGTH_BYTE_ARRAY)?);
         self.encoded_bytes += buf.len() + size_of::<CompressedPage>();
         let data = Page::DataPage {
             buf,
@@ -150,7 +154,7 @@ impl ColumnEncoder {
         let mut pages = take(&mut self.pages);
         let num_values = dictionary.entries().len() as u32;
         if num_values > 0 {
-            let buf = Effort::Full.compress(&summary.dictionary_page)?.into();
+            let buf = PageCompressor::default().compress(&summary.dictionary_page, false)?.into();
             let page = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
             pages.insert(0, CompressedPage::new(page, summary.dictionary_page.len()));
         }
@@ -164,9 +168,7 @@ fn assemble(
     pages: Vec<CompressedPage>,
     summary: Summary,
 ) -> parquet::errors::Result<Chunk> {
-    const HEADER_BYTES: usize = 32;
-    let capacity = pages.iter().map(|page| page.compressed_size() + HEADER_BYTES).sum();
-    let mut sink = TrackedWrite::new(Vec::with_capacity(capacity));
+    let mut sink = TrackedWrite::new(RopeWriter::default());
     let mut writer = SerializedPageWriter::new(&mut sink);
     let mut kinds: Vec<PageEncodingStats> = Vec::new();
     let (mut values, mut uncompressed, mut dictionary_bytes) = (0, 0, 0);
@@ -183,18 +185,18 @@ fn assemble(
             _ => values += i64::from(written.num_values),
         }
     }
-    let bytes = Bytes::from(sink.into_inner()?);
+    let compressed = sink.bytes_written() as i64;
     let metadata = ColumnChunkMetaData::builder(column)
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_encodings(kinds.iter().map(|kind| kind.encoding).chain([Encoding::RLE]).collect())
         .set_page_encoding_stats(kinds)
         .set_num_values(values)
-        .set_total_compressed_size(bytes.len() as i64)
+        .set_total_compressed_size(compressed)
         .set_total_uncompressed_size(uncompressed)
         .set_dictionary_page_offset((dictionary_bytes > 0).then_some(0))
         .set_data_page_offset(dictionary_bytes)
         .set_statistics(summary.statistics)
         .set_unencoded_byte_array_data_bytes(summary.text_bytes)
         .build()?;
-    Ok(Chunk { bytes, metadata })
+    Ok(Chunk { bytes: sink.into_inner()?.take(), metadata })
 }

@@ -137,12 +137,12 @@ impl<T: Number> Values for Numbers<T> {
 
     fn encode(&mut self, dictionary: &mut Dictionary, out: &mut Vec<u8>) -> Encoding {
         if dictionary.is_untried() && !self.is_float {
-            // Deltas are quicker, so indexes have to be two bits shorter.
+            // Deltas are quicker than a large dictionary, whose indexes must be two bits shorter.
             let mut trial = Vec::new();
             let sample = &self.staged[..self.staged.len().min(257)];
             delta(sample, &mut trial);
             let bits = trial.len() * 8 / sample.len();
-            dictionary.limit((1 << bits.min(20)) / 4);
+            dictionary.limit((1 << bits.min(20)) / if bits <= 8 { 1 } else { 4 });
         }
         let heads = self.staged.iter().map(|value| (u128::from(value.unsigned().into()), &[][..]));
         if dictionary.encode(heads, out) {

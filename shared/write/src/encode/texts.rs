@@ -29,6 +29,7 @@ const HEAD_MASKS: [u128; HEAD_BYTES + 1] = {
 #[derive(Default)]
 pub struct Texts {
     is_utf8: bool,
+    page_bytes: usize,
     lengths: Vec<i32>,
     bytes: Vec<u8>,
     chunk_bytes: usize,
@@ -36,8 +37,8 @@ pub struct Texts {
 }
 
 impl Texts {
-    pub fn new(is_utf8: bool) -> Self {
-        Self { is_utf8, ..Self::default() }
+    pub fn new(is_utf8: bool, page_bytes: usize) -> Self {
+        Self { is_utf8, page_bytes, ..Self::default() }
     }
 }
 
@@ -82,8 +83,9 @@ impl Values for Texts {
             out.extend_from_slice(&self.bytes[..len]);
             Encoding::DELTA_LENGTH_BYTE_ARRAY
         };
+        self.bytes.clear();
         // One long value must not leave its room taken.
-        self.bytes = Vec::new();
+        self.bytes.shrink_to(4 * self.page_bytes);
         self.lengths.clear();
         encoding
     }

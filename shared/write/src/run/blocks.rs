@@ -8,7 +8,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Schema};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use datapump_model::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -149,17 +149,17 @@ impl Decoder {
         &self,
         ipc: &mut StreamDecoder,
         entry: &Entry,
-        stored: &Bytes,
+        stored: Vec<u8>,
         mut group: impl FnMut(&[u8], Range<usize>),
     ) -> Option<RecordBatch> {
-        if xxh3_64(stored) != entry.checksum {
+        if xxh3_64(&stored) != entry.checksum {
             return None;
         }
-        // With a buffer of its own, a block that is kept does not keep its neighbours.
-        let block = match self.compressed {
-            true => Buffer::from_vec(zstd::bulk::decompress(stored, entry.plain_bytes).ok()?),
-            false => Buffer::from(&stored[..]),
-        };
+
+        let block = Buffer::from_vec(match self.compressed {
+            true => zstd::bulk::decompress(&stored, entry.plain_bytes).ok()?,
+            false => stored,
+        });
         let (mut rest, mut end) = (block.as_slice(), 0);
         for _ in 0..rest.try_get_u64_le().ok()? {
             let (key, start) = (get_bytes(&mut rest)?, end);

@@ -45,13 +45,13 @@ pub fn partition_key(partition: &Partition) -> Vec<u8> {
 
 pub(crate) fn partition_of(key: &[u8]) -> Partition {
     let mut bytes = key.iter();
-    let mut values = Vec::new();
+    let mut values = Vec::with_capacity(1);
     while let Some(&tag) = bytes.next() {
         values.push((tag == VALUE).then(|| {
             let text: Vec<_> = bytes.by_ref().take_while(|byte| **byte != END).map(|byte| byte - 1).collect();
             String::from_utf8_lossy(&text).into_owned()
         }));
     }
-    values.shrink_to_fit();
+
     Partition(values)
 }

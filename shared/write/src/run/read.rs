@@ -1,14 +1,16 @@
-//! Fetches the blocks that hold some keys, a few requests ahead of the caller.
+//! Fetches the blocks that hold some keys, several requests at a time.
 
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bytes::Buf;
 use datapump_model::{Error, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetResultPayload, ObjectStore, ObjectStoreExt};
 
 use super::RunRef;
 use super::blocks::{Decoder, Entry, parse_footer};
@@ -38,7 +40,7 @@ pub(crate) struct Block {
     pub groups: Vec<(usize, Range<usize>)>,
 }
 
-/// `ahead` is the memory for blocks that are fetched before they are asked for.
+/// `ahead` is the memory for blocks that are fetched together.
 pub(crate) fn read_blocks(
     scratch: Arc<dyn ObjectStore>,
     runs: &[RunRef],
@@ -118,18 +120,34 @@ impl OpenRun {
     /// Fetches neighbouring blocks in one request.
     async fn fetch(self: Arc<Self>, entries: Vec<Entry>) -> Result<Vec<Block>> {
         let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return Ok(Vec::new()) };
-        let mut stored = self.search.scratch.get_range(&self.path, first.range.start..last.range.end).await?;
+        let mut stored =
+            open_range(&self.search.scratch, &self.path, first.range.start..last.range.end).await?;
         let mut ipc = self.decoder.start()?;
         let blocks = entries.iter().map(|entry| {
-            let bytes = stored.split_to(stored.len().min((entry.range.end - entry.range.start) as usize));
+            // With a buffer of its own, a block that is kept does not keep its neighbours.
+            let len = entry.range.end - entry.range.start;
+            let mut bytes = Vec::with_capacity(len as usize);
+            stored.by_ref().take(len).read_to_end(&mut bytes)?;
             let mut groups = Vec::new();
-            let batch = self.decoder.decode(&mut ipc, entry, &bytes, |key, rows| {
+            let batch = self.decoder.decode(&mut ipc, entry, bytes, |key, rows| {
                 let asked = self.search.keys_from(key).iter().take_while(|(wanted, _)| wanted == key);
                 groups.extend(asked.map(|(_, index)| (*index, rows.clone())));
             });
             Ok(Block { batch: batch.ok_or_else(|| broken(&self.path))?, groups })
         });
         blocks.collect()
+    }
+}
+
+/// A local file is read in place, which saves a copy and a buffer in each of the runtime's threads.
+async fn open_range(store: &dyn ObjectStore, path: &Path, range: Range<u64>) -> Result<Box<dyn Read + Send>> {
+    let found = store.get_opts(path, GetOptions::new().with_range(Some(range.clone()))).await?;
+    match found.payload {
+        GetResultPayload::File(mut file, _) => {
+            file.seek(SeekFrom::Start(range.start))?;
+            Ok(Box::new(file))
+        }
+        GetResultPayload::Stream(_) => Ok(Box::new(found.bytes().await?.reader())),
     }
 }
 

@@ -101,6 +101,7 @@ impl RunWriter {
     }
 
     pub(crate) async fn close(&mut self) -> Result<Option<RunRef>> {
+        self.numbers = HashMap::default();
         if !self.groups.is_empty() {
             self.spill().await?;
         }

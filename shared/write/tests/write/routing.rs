@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use datapump_model::{Fingerprint, Partition, SliceId, SortKey, Written};
-use datapump_write::{Budget, Output, Routed, RoutedRows, Router, Staging, build, partition_cost};
+use arrow::array::RecordBatch;
+use datapump_model::{Column, ColumnType, Fingerprint, Partition, SliceId, SortKey, Written, arrow_schema};
+use datapump_write::{
+    Budget, FileSpec, FileWriter, Output, Routed, RoutedRows, Router, Staging, build, partition_cost,
+};
 
 use crate::support::*;
 
@@ -163,6 +166,31 @@ async fn large_row_groups_are_copied_and_small_ones_merged() {
     assert!(
         build(&staging, &notes_spec(), &[], &[], &outputs).await.unwrap_err().message.contains("damaged")
     );
+}
+
+#[tokio::test]
+async fn a_file_whose_footer_fills_memory_is_followed_by_another() {
+    const ROWS: usize = 60;
+    let columns: Vec<_> =
+        (1..=250).map(|id| Column::new(id, &format!("c{id}"), ColumnType::String)).collect();
+    let (staging, spec) = (staging(64 * KB), FileSpec { columns, key: None });
+    let text = notes_with(0..1, |_| "x".repeat(4 * KB)).column(1).clone();
+    let row = RecordBatch::try_new(arrow_schema(&spec.columns), vec![text; 250]).unwrap();
+    let (mut router, mut writer) =
+        (Router::new(&staging, &spec, &[]).unwrap(), FileWriter::new(&staging, &spec).unwrap());
+    for _ in 0..ROWS {
+        let (batch, partitions) = (row.clone(), &[Partition::default()]);
+        router
+            .push(RoutedRows { slice: SliceId(0), batch, hashes: &[1], groups: &[0], partitions })
+            .await
+            .unwrap();
+        writer.write(&row).await.unwrap();
+    }
+    let rows: Vec<_> = writer.finish().await.unwrap().iter().map(|file| file.rows).collect();
+    assert_eq!((rows.len(), rows.iter().sum()), (2, ROWS as u64));
+    let parts = router.finish(false).await.unwrap().parts;
+    assert_eq!(parts.iter().map(|part| part.file.as_ref().unwrap().rows).collect::<Vec<_>>(), rows);
+    assert_eq!(parts.iter().map(|part| part.fingerprint.sum as u64).collect::<Vec<_>>(), rows);
 }
 
 #[test]
