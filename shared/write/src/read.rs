@@ -28,7 +28,7 @@ pub struct ReadOptions {
     pub budget: Budget,
     /// Check size and checksum before giving any row.
     pub verify: bool,
-    /// The numbers of the rows to read, in order. `None` reads all.
+    /// The numbers of the rows to read, in order and with no overlap. `None` reads all.
     pub rows: Option<Vec<Range<u64>>>,
 }
 
