@@ -22,7 +22,7 @@ demo: ## Copy a shop's database into a lake, purge the database, and query the h
 	@$(SAFE_AWS) $(PYTHON) -m demo
 
 test: ## Run the tests against a real Postgres and S3 server (ARGS=name runs some)
-	@$(INSTALL) postgres readers $(or $(DATAPUMP_TEST_S3),minio)
+	@$(INSTALL) postgres readers moto $(or $(DATAPUMP_TEST_S3),minio)
 	@$(SAFE_AWS) cargo test $(WORKSPACE) --no-fail-fast $(ARGS)
 
 lint: ## Check formatting, lints and types

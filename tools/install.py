@@ -18,6 +18,7 @@ from tools.paths import PG_VERSION, POSTGRES, REPOSITORY, TOOLS, make_reachable_
 OLDEST_POSTGRES = 14
 FALLBACK_POSTGRES = "17"
 MINIO = "minio-server=2025.01.20"
+TRINO = "trino-server=434"
 
 
 def ensure(tool: str, pins: str, needed_program: str, build: Callable[[Path], None]) -> None:
@@ -86,6 +87,8 @@ INSTALLERS: dict[str, Callable[[], None]] = {
     "readers": lambda: virtual_environment("readers"),
     "minio": lambda: ensure("minio", MINIO, "minio", lambda folder: from_conda_forge(folder, [MINIO])),
     "ministack": lambda: virtual_environment("ministack"),
+    "moto": lambda: virtual_environment("moto"),
+    "trino": lambda: ensure("trino", TRINO, "java", lambda folder: from_conda_forge(folder, [TRINO])),
     "linters": lambda: virtual_environment("linters"),
     "tpch": lambda: virtual_environment("tpch"),
 }
@@ -93,8 +96,9 @@ INSTALLERS: dict[str, Callable[[], None]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"{', '.join(INSTALLERS)}; default: all")
-    wanted = parser.parse_args().tools or INSTALLERS
+    parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"{', '.join(INSTALLERS)}; default: most")
+    # Trino is a gigabyte, and only `make test-athena` needs it.
+    wanted = parser.parse_args().tools or [tool for tool in INSTALLERS if tool != "trino"]
     if unknown := set(wanted) - set(INSTALLERS):
         parser.error(f"no such tool: {', '.join(sorted(unknown))}")
     TOOLS.mkdir(parents=True, exist_ok=True)

@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from tools.paths import REPOSITORY, ToolError, program
-from tools.processes import HOST, free_port, wait_until_ready
+from tools.processes import HOST, answers, free_port, running
 
 
 def safe_aws_environment() -> dict[str, str]:
@@ -54,23 +52,5 @@ def s3_server(kind: str) -> Iterator[str]:
             }
         else:
             raise ToolError(f"there is no S3 server called {kind!r}: use minio or ministack")
-        log = Path(folder) / "log"
-        with log.open("wb") as output:
-            server = subprocess.Popen(
-                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
-        try:
-            wait_until_ready(server, log, lambda: _answers(port, health))
+        with running(command, Path(folder), env, lambda: answers(port, health)):
             yield endpoint
-        finally:
-            server.kill()
-            server.wait()
-
-
-def _answers(port: int, path: str) -> bool:
-    with contextlib.closing(HTTPConnection(HOST, port, timeout=5)) as connection:
-        try:
-            connection.request("GET", path)
-            return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+from tools.athena import athena_server
 from tools.paths import ToolError
 from tools.postgres import throwaway_cluster
 from tools.processes import clean_up_on_signals
@@ -50,12 +51,19 @@ def serve_s3(options: Request, requests: Iterator[Request]) -> None:
         next(requests, None)
 
 
+def serve_moto(options: Request, requests: Iterator[Request]) -> None:
+    with athena_server(options["trino_over_s3"]) as endpoint:
+        reply(ok=endpoint)
+        next(requests, None)
+
+
 def main() -> None:
     clean_up_on_signals()
     requests = (json.loads(line) for line in sys.stdin)
     try:
         options = next(requests)
-        {"postgres": serve_postgres, "s3": serve_s3}[options["server"]](options, requests)
+        servers = {"postgres": serve_postgres, "s3": serve_s3, "moto": serve_moto}
+        servers[options["server"]](options, requests)
     except ToolError as error:
         reply(error=str(error))
     except Exception:

@@ -20,6 +20,17 @@ pub fn safe_aws_env() -> BTreeMap<String, String> {
     pairs.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
+pub(crate) fn sdk_config(endpoint: &str) -> SdkConfig {
+    let env = safe_aws_env();
+    let keys = Credentials::new(&env["AWS_ACCESS_KEY_ID"], &env["AWS_SECRET_ACCESS_KEY"], None, None, "test");
+    SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new(env["AWS_REGION"].clone()))
+        .credentials_provider(SharedCredentialsProvider::new(keys))
+        .endpoint_url(endpoint)
+        .build()
+}
+
 pub struct S3Server {
     _supervisor: Mutex<Script>,
     endpoint: String,
@@ -51,15 +62,7 @@ impl S3Server {
 
     /// The same settings for a client in the test's own process.
     pub fn sdk_config(&self) -> SdkConfig {
-        let env = safe_aws_env();
-        let keys =
-            Credentials::new(&env["AWS_ACCESS_KEY_ID"], &env["AWS_SECRET_ACCESS_KEY"], None, None, "test");
-        SdkConfig::builder()
-            .behavior_version(BehaviorVersion::latest())
-            .region(Region::new(env["AWS_REGION"].clone()))
-            .credentials_provider(SharedCredentialsProvider::new(keys))
-            .endpoint_url(&self.endpoint)
-            .build()
+        sdk_config(&self.endpoint)
     }
 
     /// A new, empty bucket.

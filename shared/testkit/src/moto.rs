@@ -1,0 +1,52 @@
+//! Stand-ins for Glue, Athena and Secrets Manager.
+
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex};
+
+use aws_config::SdkConfig;
+use serde_json::json;
+
+use crate::S3Server;
+use crate::script::Script;
+
+pub struct Moto {
+    _supervisor: Mutex<Script>,
+    endpoint: String,
+}
+
+impl Moto {
+    /// The test binary's common server. Its Athena has no engine: it stores views, and lets
+    /// every query succeed.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Result<Moto, String>> = LazyLock::new(|| Moto::start(None));
+        SHARED.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Another one, whose Athena runs queries on Trino, over [`S3Server::shared`].
+    pub fn with_trino() -> &'static Self {
+        static SHARED: LazyLock<Result<Moto, String>> =
+            LazyLock::new(|| Moto::start(Some(S3Server::shared().endpoint())));
+        SHARED.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn start(trino_over_s3: Option<&str>) -> Result<Self, String> {
+        let mut supervisor = Script::start("tools.serve");
+        let endpoint = supervisor.ask(&json!({ "server": "moto", "trino_over_s3": trino_over_s3 }))?;
+        Ok(Self { _supervisor: Mutex::new(supervisor), endpoint })
+    }
+
+    pub fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    /// The three services' endpoints, to add to [`S3Server::env`] or [`crate::safe_aws_env`].
+    pub fn env(&self) -> BTreeMap<String, String> {
+        let variable = |service| (format!("AWS_ENDPOINT_URL_{service}"), self.endpoint.clone());
+        ["GLUE", "ATHENA", "SECRETS_MANAGER"].map(variable).into()
+    }
+
+    /// Settings for a client in the test's own process.
+    pub fn sdk_config(&self) -> SdkConfig {
+        crate::s3::sdk_config(&self.endpoint)
+    }
+}
