@@ -4,6 +4,7 @@ mod chain;
 mod clock;
 mod drift;
 mod folder;
+pub mod glue;
 mod lease;
 mod process;
 mod signed_name;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use datapump_lake::{Clock, Lake, Process, SystemClock};
+use datapump_lake::glue::{Held, Listed, Metastore, Wanted};
+use datapump_lake::{Clock, Lake, Process, SystemClock, Table};
 use datapump_model::config::{Config, matches_any};
 use datapump_model::names::did_you_mean;
 use datapump_model::{Error, Result, TableId};
@@ -16,6 +17,8 @@ pub struct Pump {
     pub lake: Lake,
     pub config: Arc<Config>,
     pub sources: Arc<dyn Sources>,
+    /// Needed with `[athena]`.
+    pub metastore: Option<Arc<dyn Metastore>>,
     pub capacity: Capacity,
     pub clock: Arc<dyn Clock>,
     pub progress: Arc<dyn Progress>,
@@ -27,7 +30,26 @@ impl Pump {
     /// For a run that this process does by itself.
     pub fn new(lake: Lake, config: Arc<Config>, sources: Arc<dyn Sources>, capacity: Capacity) -> Self {
         let (clock, progress) = (Arc::new(SystemClock), Arc::new(Silent));
-        Self { lake, config, sources, capacity, clock, progress, process: Process::current() }
+        Self {
+            lake,
+            config,
+            sources,
+            metastore: None,
+            capacity,
+            clock,
+            progress,
+            process: Process::current(),
+        }
+    }
+
+    /// The ways in which Glue differs from this table's manifest, one sentence each. It only
+    /// reads, and gives none without `[athena]`.
+    pub async fn glue_differences(&self, table: &Table) -> Result<Vec<String>> {
+        let Some(metastore) = self.metastore.as_deref().filter(|_| self.config.athena.is_some()) else {
+            return Ok(Vec::new());
+        };
+        let wanted = Wanted::of(table, self.lake.address())?;
+        Ok(Held::read(metastore, &wanted, &Listed::default()).await?.differences(&wanted))
     }
 
     /// The lake's tables that a command is narrowed to. A pattern that matches none is an error.
