@@ -57,7 +57,8 @@ pub struct History {
     pub shape: Shape,
     /// Empty where a row is known only by its values.
     pub key: Vec<ColumnId>,
-    /// A digest of the settings that decide which rows are replaced.
+    /// A digest of the settings that decide which rows are replaced. When it is not tonight's,
+    /// every live row is compared again.
     pub rules: String,
     /// The moment of the last export that history took.
     pub as_of: Timestamp,

@@ -121,6 +121,12 @@ impl Job {
                 let (files, counts) = restore.finish();
                 self.contents.files.extend(files);
                 self.commits &= counts.restored + counts.replaced > 0;
+                // An archived row may have come back beside a live one with its key.
+                if let Some(history) =
+                    self.manifest.history.as_mut().filter(|_| counts.restored > counts.live)
+                {
+                    history.rules.clear();
+                }
                 self.report.rows_replaced = counts.replaced;
                 self.report.restore = Some(counts);
             }

@@ -38,9 +38,9 @@ impl TablePlan {
         let at = |setting: &'static str| move |error: Error| error.within(settings.place(setting));
         let mut wanted = Vec::new();
         for column in table.columns.iter().filter(|column| !settings.exclude_columns.contains(&column.name)) {
-            let data_type = settings.types.get(&column.name).unwrap_or(&column.data_type);
-            column.check_type(data_type).map_err(at("types"))?;
-            wanted.push((column, data_type.clone()));
+            let chosen = settings.types.get(&column.name);
+            chosen.map(|chosen| column.check_type(chosen)).transpose().map_err(at("types"))?;
+            wanted.push((column, chosen.unwrap_or(&column.data_type).clone()));
         }
         if wanted.is_empty() {
             return Err(at("exclude_columns")(Error::failed("no column is left. Exclude the table instead")));

@@ -1,0 +1,177 @@
+//! Seeded random nights, each checked against a model of what history must hold.
+//!
+//! `DATAPUMP_SEEDS=FIRST..END` runs other seeds than those of CI.
+
+mod each_fault;
+mod memory;
+mod model;
+mod observed;
+mod server;
+mod story;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datapump_model::Report;
+use datapump_pipeline::{Command, Request};
+use object_store::local::LocalFileSystem;
+
+use crate::scene::Scene;
+use memory::InMemoryWorld;
+use model::Model;
+use observed::{Areas, Observer};
+use story::Story;
+
+/// A database and a lake that a story can be played on.
+trait World {
+    /// Takes the story's latest changes and settings.
+    fn follow(&mut self, story: &mut Story);
+    fn run(&mut self, request: Request) -> Report;
+    fn observer(&self) -> Observer;
+}
+
+fn seeds(in_ci: Range<u64>) -> Range<u64> {
+    let Ok(given) = std::env::var("DATAPUMP_SEEDS") else { return in_ci };
+    let (first, end) = given.split_once("..").expect("DATAPUMP_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn export(id: &str, full: bool) -> Request {
+    Request { command: Command::Run { full }, export: Some(id.to_owned()), ..Request::default() }
+}
+
+fn restore(export: &str) -> Request {
+    Request {
+        command: Command::Restore { export: export.to_owned(), condition: None, execute: true },
+        ..Request::default()
+    }
+}
+
+/// How often each thing happened, to show that the seeds reach them all.
+#[derive(Debug, Default)]
+struct Seen {
+    nights: u64,
+    refusals: u64,
+    reruns: u64,
+    restores: u64,
+    replaced: u64,
+    archived: u64,
+    read_in_part: u64,
+}
+
+struct Play {
+    story: Story,
+    model: Model,
+    /// The last export, if running it again must change nothing.
+    repeatable: Option<(String, model::Settings)>,
+}
+
+impl Play {
+    fn new(seed: u64) -> Self {
+        Self { story: Story::new(seed), model: Model::default(), repeatable: None }
+    }
+
+    fn night(&mut self, number: u64, world: &mut impl World, seen: &mut Seen) {
+        let Self { story, model, repeatable } = self;
+        story.go_on();
+        world.follow(story);
+        let to_restore = story
+            .rng
+            .choice(model.overrides.keys().rev().take(3).collect::<Vec<_>>())
+            .cloned()
+            .filter(|_| model.by_key);
+        match (story.rng.u8(..12), to_restore, repeatable.clone()) {
+            (0 | 1, Some(export), _) => {
+                let report = world.run(restore(&export));
+                assert!(report.succeeded(), "{report:#?}");
+                model.restore(&report.export, &export);
+                seen.restores += 1;
+            }
+            (2, _, Some((id, settings))) if settings == story.settings => {
+                assert!(world.run(export(&id, false)).succeeded());
+                seen.reruns += 1;
+            }
+            (luck, ..) => {
+                let id = format!("e{number}");
+                let report = world.run(export(&id, luck == 3));
+                let taken = model.take_export(&id, &story.heap.rows(), story.settings);
+                assert_eq!(report.succeeded(), taken, "{report:#?}");
+                let table = &report.tables[0];
+                assert_eq!(table.rows_replaced as usize, model.overrides.get(&id).map_or(0, Vec::len));
+                if taken {
+                    *repeatable = Some((id, story.settings));
+                } else {
+                    story.mend();
+                }
+                seen.refusals += u64::from(!taken);
+                seen.replaced += table.rows_replaced;
+                seen.archived += table.rows_archived;
+                seen.read_in_part += u64::from((1..table.rows).contains(&table.rows_read));
+            }
+        }
+        seen.nights += 1;
+    }
+}
+
+fn play(seed: u64, nights: u64, world: &mut impl World, seen: &mut Seen) {
+    let (mut play, observer) = (Play::new(seed), world.observer());
+    for number in 0..nights {
+        println!("seed {seed}, night {number}");
+        play.night(number, world, seen);
+        let layout = play.model.settings.map(|settings| settings.layout);
+        assert_eq!(observer.areas(layout), Areas::of(&play.model), "{:?}", play.story.settings);
+    }
+}
+
+fn history_matches_the_model(half: u64) {
+    let mut seen = Seen::default();
+    for seed in seeds(0..80).filter(|seed| seed % 2 == half) {
+        play(seed, 25, &mut InMemoryWorld::new(seed, &["t"]), &mut seen);
+    }
+    println!("{seen:?}");
+    let Seen { refusals, reruns, restores, replaced, archived, read_in_part, .. } = seen;
+    assert!(
+        [refusals, reruns, restores, replaced, archived, read_in_part].iter().all(|count| *count >= 5),
+        "{seen:?}"
+    );
+}
+
+#[test]
+fn history_matches_the_model_on_even_seeds() {
+    history_matches_the_model(0);
+}
+
+#[test]
+fn history_matches_the_model_on_odd_seeds() {
+    history_matches_the_model(1);
+}
+
+impl World for Scene {
+    fn follow(&mut self, story: &mut Story) {
+        let session = self.db.session();
+        story.sql.drain(..).for_each(|sql| session.execute(&sql));
+        self.configure_table("t", &story.toml());
+    }
+
+    fn run(&mut self, request: Request) -> Report {
+        let args = match (&request.command, &request.export) {
+            (Command::Restore { export, .. }, _) => vec!["restore", "--export", export, "--execute"],
+            (Command::Run { full: true }, Some(id)) => vec!["run", "--export", id, "--full"],
+            (Command::Run { full: false }, Some(id)) => vec!["run", "--export", id],
+            _ => panic!("no story asks for {request:?}"),
+        };
+        serde_json::from_value(self.datapump(&[&args[..], &["--json"]].concat()).json()).unwrap()
+    }
+
+    fn observer(&self) -> Observer {
+        std::fs::create_dir_all(self.lake()).unwrap();
+        Observer::new(Arc::new(LocalFileSystem::new_with_prefix(self.lake()).unwrap()))
+    }
+}
+
+#[test]
+fn the_same_nights_through_postgres_and_the_binary() {
+    for seed in seeds(0..3) {
+        play(seed, 25, &mut Scene::new(""), &mut Seen::default());
+    }
+}

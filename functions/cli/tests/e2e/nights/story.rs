@@ -1,0 +1,267 @@
+//! A table's life, from a seed: what happens to its rows, columns and settings from night to night.
+
+use datapump_testkit::fastrand::Rng;
+
+use super::model::{HOT, ID, Layout, MONTH, Row, Settings, VALUE};
+
+const MONTHS: i64 = 6;
+
+#[derive(Debug, Clone)]
+pub struct Column {
+    pub number: u32,
+    /// Always starts with `c{number}`, so that a reader can tell which it is.
+    pub name: String,
+    pub wide: bool,
+}
+
+/// The table as a server holds it: rows in slots, each with the transaction that wrote it.
+#[derive(Debug, Clone, Default)]
+pub struct Heap {
+    pub columns: Vec<Column>,
+    pub slots: Vec<Option<(Row, u64)>>,
+    pub has_primary_key: bool,
+    pub next_xid: u64,
+    /// Counts rewrites.
+    pub filenode: u32,
+}
+
+impl Heap {
+    pub fn rows(&self) -> Vec<Row> {
+        self.slots.iter().flatten().map(|(row, _)| row.clone()).collect()
+    }
+}
+
+pub struct Story {
+    pub rng: Rng,
+    pub heap: Heap,
+    pub settings: Settings,
+    /// The same changes for a real server.
+    pub sql: Vec<String>,
+    gone: Vec<Row>,
+    next_number: i64,
+}
+
+fn literal(value: Option<i64>) -> String {
+    value.map_or("NULL".to_owned(), |value| value.to_string())
+}
+
+impl Story {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let has_key = rng.u8(..4) > 0;
+        let has_primary_key = has_key && rng.bool();
+        let settings = Settings {
+            layout: Layout::Month,
+            has_key,
+            append_only: !has_key && rng.bool(),
+            update_changed_rows: has_key && rng.bool(),
+            keep_deleted_rows: rng.u8(..6) > 0,
+            replace_direct_copy: rng.bool(),
+            sorted: rng.u8(..5) == 0,
+        };
+        let columns =
+            [ID, MONTH, VALUE, HOT].map(|number| Column { number, name: format!("c{number}"), wide: false });
+        let heap = Heap { columns: columns.to_vec(), has_primary_key, next_xid: 3, ..Heap::default() };
+        let create = format!(
+            "CREATE TABLE t (c0 int {}, c1 int, c2 int, c3 int)",
+            if has_primary_key { "PRIMARY KEY" } else { "" }
+        );
+        let mut story = Self { rng, heap, settings, sql: vec![create], gone: Vec::new(), next_number: 4 };
+        story.change_layout();
+        story.insert_new(12);
+        story
+    }
+
+    /// A day's changes.
+    pub fn go_on(&mut self) {
+        for _ in 0..self.rng.usize(..4) {
+            match self.rng.u8(..100) {
+                0..22 => self.insert_new(6),
+                22..40 => self.update(VALUE),
+                40..48 => self.update(MONTH),
+                48..52 => self.update(self.heap.columns[self.heap.columns.len() - 1].number),
+                52..59 => self.purge(1),
+                59..68 => self.purge(2),
+                68..82 => self.bring_back(),
+                82..84 => self.delete(|_| true),
+                84..86 => self.rewrite("VACUUM FULL t"),
+                86..88 => self.duplicate(),
+                88..95 => self.change_columns(),
+                95..97 => self.change_layout(),
+                _ => self.change_settings(),
+            }
+        }
+    }
+
+    /// What a user does after a refusal, until the run passes.
+    pub fn mend(&mut self) {
+        (self.settings.append_only, self.settings.update_changed_rows) = (true, false);
+    }
+
+    /// The `[[table]]` settings.
+    pub fn toml(&self) -> String {
+        let Settings {
+            layout, append_only, update_changed_rows, keep_deleted_rows, replace_direct_copy, ..
+        } = self.settings;
+        let partition_by = match layout {
+            Layout::Flat => "",
+            Layout::Month => "{ name = 'p', expr = 'c1 + 0' }",
+            Layout::TwoMonths => "{ name = 'p', expr = 'c1 / 2' }",
+            Layout::Bare => "{ name = 'c1', expr = 'c1' }",
+        };
+        let key = if self.settings.has_key && !self.heap.has_primary_key { "'c0'" } else { "" };
+        let sort_by = if self.settings.sorted { "'c0 DESC'" } else { "" };
+        format!(
+            "keep_history = true\npartition_by = [{partition_by}]\nkey = [{key}]\nsort_by = [{sort_by}]\nchanged_when = 'c3 = 1'\n\
+             append_only = {append_only}\nupdate_changed_rows = {update_changed_rows}\n\
+             keep_deleted_rows = {keep_deleted_rows}\nreplace_direct_copy = {replace_direct_copy}\n"
+        )
+    }
+
+    fn number(&mut self) -> i64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    fn value_for(&mut self, column: u32) -> Option<i64> {
+        match column {
+            ID => Some(self.number()),
+            HOT => Some(self.rng.i64(0..2)),
+            _ if self.rng.u8(..10) == 0 => None,
+            MONTH => Some(self.rng.i64(0..MONTHS)),
+            _ => Some(self.rng.i64(0..1000)),
+        }
+    }
+
+    fn insert(&mut self, row: Row) {
+        self.sql.push(format!(
+            "INSERT INTO t VALUES ({})",
+            row.values().copied().map(literal).collect::<Vec<_>>().join(", ")
+        ));
+        let stored = Some((row, self.heap.next_xid));
+        self.heap.next_xid += 1;
+        // Space that was freed is used again, or not yet.
+        match self.heap.slots.iter_mut().find(|slot| slot.is_none()).filter(|_| self.rng.bool()) {
+            Some(slot) => *slot = stored,
+            None => self.heap.slots.push(stored),
+        }
+    }
+
+    /// Mostly of one month, as in a table that is written in time order.
+    fn insert_new(&mut self, most: usize) {
+        let mut month = self.value_for(MONTH);
+        for _ in 0..self.rng.usize(1..=most) {
+            let numbers: Vec<u32> = self.heap.columns.iter().map(|column| column.number).collect();
+            let mut row: Row = numbers.into_iter().map(|number| (number, self.value_for(number))).collect();
+            month = if self.rng.u8(..4) == 0 { row[&MONTH] } else { month };
+            row.insert(MONTH, month);
+            self.insert(row);
+        }
+    }
+
+    fn take_out(&mut self, which: impl Fn(&Row) -> bool) -> Vec<Row> {
+        let slots =
+            self.heap.slots.iter_mut().filter(|slot| slot.as_ref().is_some_and(|(row, _)| which(row)));
+        let rows: Vec<Row> = slots.map(|slot| slot.take().unwrap().0).collect();
+        self.sql.extend(rows.iter().map(|row| format!("DELETE FROM t WHERE c0 = {}", literal(row[&ID]))));
+        self.heap.next_xid += 1;
+        rows
+    }
+
+    fn delete(&mut self, which: impl Fn(&Row) -> bool) {
+        let rows = self.take_out(which);
+        self.gone.extend(rows);
+    }
+
+    fn any_row(&mut self) -> Option<Row> {
+        self.rng.choice(self.heap.rows())
+    }
+
+    fn update(&mut self, column: u32) {
+        let Some(row) = self.any_row() else { return };
+        let value = self.value_for(column);
+        for mut row in self.take_out(|other| other[&ID] == row[&ID]) {
+            row.insert(column, value);
+            self.insert(row);
+        }
+    }
+
+    /// One in `every` of a month's rows.
+    fn purge(&mut self, every: i64) {
+        let Some(row) = self.any_row() else { return };
+        self.delete(|other| other[&MONTH] == row[&MONTH] && other[&ID].unwrap() % every == 0);
+    }
+
+    /// A key returns: as it was, corrected, or in another month.
+    fn bring_back(&mut self) {
+        let Some(old) = self.rng.choice(&self.gone).cloned() else { return };
+        if self.heap.rows().iter().any(|row| row[&ID] == old[&ID]) {
+            return;
+        }
+        let changed = *self.rng.choice(&[None, Some(VALUE), Some(MONTH)]).unwrap();
+        let numbers: Vec<u32> = self.heap.columns.iter().map(|column| column.number).collect();
+        let kept = |number| old.get(&number).copied().filter(|_| changed != Some(number));
+        let row = numbers
+            .into_iter()
+            .map(|number| (number, kept(number).unwrap_or_else(|| self.value_for(number))))
+            .collect();
+        self.insert(row);
+    }
+
+    fn duplicate(&mut self) {
+        if let Some(row) = self.any_row().filter(|_| !self.heap.has_primary_key) {
+            self.insert(row);
+        }
+    }
+
+    fn rewrite(&mut self, sql: &str) {
+        self.sql.push(sql.to_owned());
+        self.heap.slots.retain(Option::is_some);
+        self.heap.filenode += 1;
+    }
+
+    fn change_columns(&mut self) {
+        let (at, number) = (self.rng.usize(..self.heap.columns.len()), self.number() as u32);
+        let Column { name, number: existing, .. } = self.heap.columns[at].clone();
+        let rows = self.heap.slots.iter_mut().flatten().map(|(row, _)| row);
+        match self.rng.u8(..4) {
+            0 => {
+                self.heap.columns[at].wide = true;
+                self.rewrite(&format!("ALTER TABLE t ALTER {name} TYPE bigint"));
+            }
+            1 if existing == VALUE || existing > HOT => {
+                self.heap.columns[at].name = format!("c{existing}_{number}");
+                self.sql.push(format!("ALTER TABLE t RENAME {name} TO c{existing}_{number}"));
+            }
+            1 | 2 if self.heap.columns.len() > 4 => {
+                let dropped = self.heap.columns.remove(self.rng.usize(4..self.heap.columns.len()));
+                rows.for_each(|row| _ = row.remove(&dropped.number));
+                self.sql.push(format!("ALTER TABLE t DROP {}", dropped.name));
+            }
+            _ => {
+                let default = self.rng.bool().then_some(7);
+                rows.for_each(|row| _ = row.insert(number, default));
+                self.heap.columns.push(Column { number, name: format!("c{number}"), wide: false });
+                self.sql.push(format!("ALTER TABLE t ADD c{number} int DEFAULT {}", literal(default)));
+            }
+        }
+    }
+
+    fn change_layout(&mut self) {
+        self.settings.layout = *self
+            .rng
+            .choice(&[Layout::Flat, Layout::Month, Layout::Month, Layout::TwoMonths, Layout::Bare])
+            .unwrap();
+    }
+
+    fn change_settings(&mut self) {
+        let settings = &mut self.settings;
+        match self.rng.u8(..6) {
+            0 => settings.keep_deleted_rows ^= true,
+            1 => settings.replace_direct_copy ^= true,
+            2 => settings.sorted ^= true,
+            3 => settings.update_changed_rows ^= settings.has_key && !settings.append_only,
+            _ => settings.append_only = false,
+        }
+    }
+}
