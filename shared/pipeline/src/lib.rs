@@ -3,22 +3,26 @@
 //! Planner and finalizer look at what the lake records of a run and answer with a [`Step`]. Step
 //! Functions and [`Pump::run`] are both only a loop around them, and know no kinds of task.
 
+mod holder;
 pub mod inspect;
 mod local;
 mod memory;
 mod progress;
 mod pump;
 pub mod read;
+mod relay;
 mod run;
 mod sources;
 mod table;
 mod work;
 
 pub use datapump_write::{Budget, Capacity};
+pub use holder::{Holder, OwnHolder};
 pub use memory::{capacity_for, default_memory};
 pub use progress::{Event, Progress, Silent};
 pub use pump::{Pump, Scope};
-pub use run::{Command, Cursor, Request, Role, Step};
-pub use sources::{ConfiguredLogins, Databases, LiveSources, Logins, Pass, Sources};
+pub use relay::{Relay, RelayedHolder, Seat};
+pub use run::{Command, Cursor, Origin, Request, Role, Step, run_folder};
+pub use sources::{Databases, LiveSources, Logins, Pass, Sources};
 pub use table::TablePlan;
 pub use work::TaskRef;

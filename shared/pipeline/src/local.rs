@@ -31,8 +31,8 @@ impl Pump {
     async fn steps(&self, mut cursor: Cursor) -> Result<Report> {
         loop {
             cursor = match patiently(|| self.step(&cursor)).await? {
-                Step::Work { tasks, next } => {
-                    self.work_all(tasks).await;
+                Step::Work { tasks, at_once, next } => {
+                    self.work_all(tasks, at_once).await;
                     next
                 }
                 Step::Wait { until, next } => {
@@ -45,12 +45,12 @@ impl Pump {
     }
 
     /// A task that leaves no result is noticed by the next step, as it is on AWS.
-    async fn work_all(&self, tasks: Vec<TaskRef>) {
+    async fn work_all(&self, tasks: Vec<TaskRef>, at_once: usize) {
         let spawned = stream::iter(tasks).map(|task| {
             let pump = self.clone();
             AbortOnDropHandle::new(tokio::spawn(async move { pump.work(&task).await }))
         });
-        let mut results = spawned.buffer_unordered(self.capacity.workers);
+        let mut results = spawned.buffer_unordered(at_once);
         while let Some(result) = results.next().await {
             if let Err(error) = result.map_err(Error::failed).flatten() {
                 tracing::warn!(%error, "a task could not record its result");

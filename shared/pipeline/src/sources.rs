@@ -1,15 +1,15 @@
 //! How a run reaches the sources that the configuration names.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datapump_model::Result;
 use datapump_model::config::Config;
-use datapump_model::{Error, Result};
 use datapump_source::Source;
-use datapump_source::postgres::{self, Address, Postgres, Snapshot};
+use datapump_source::postgres::{self, Address, Postgres};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+
+use crate::Holder;
 
 /// One run's reading of one database, at one moment. Databases are read one after another, so a
 /// snapshot is held no longer than its own tables take.
@@ -19,6 +19,12 @@ pub struct Pass {
     pub cluster: String,
     pub database: String,
     pub export: String,
+}
+
+impl Pass {
+    pub(crate) async fn address(&self, logins: &dyn Logins) -> Result<Address> {
+        Ok(logins.address(&self.cluster).await?.with_database(&self.database))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +46,11 @@ pub trait Sources: Send + Sync {
 
     /// Lets go of whatever moment this run holds.
     async fn release(&self, run: &str) -> Result<()>;
+
+    /// How many of a cluster's `max_connections` it takes to hold a moment.
+    fn holding_connections(&self) -> usize {
+        1
+    }
 }
 
 /// Where a cluster is and how to log in. Asked for each connection, since passwords rotate.
@@ -48,30 +59,16 @@ pub trait Logins: Send + Sync {
     async fn address(&self, cluster: &str) -> Result<Address>;
 }
 
-/// The `postgres` setting, with libpq's habits.
-pub struct ConfiguredLogins(pub Arc<Config>);
-
-#[async_trait]
-impl Logins for ConfiguredLogins {
-    async fn address(&self, cluster: &str) -> Result<Address> {
-        Address::parse(self.0.cluster(cluster)?.postgres.as_ref().map_or("", |text| text.expose()))
-    }
-}
-
-/// Live servers, with snapshots held by this process.
+/// Live servers.
 pub struct LiveSources {
     config: Arc<Config>,
     logins: Arc<dyn Logins>,
-    held: Mutex<HashMap<Pass, Snapshot>>,
+    holder: Arc<dyn Holder>,
 }
 
 impl LiveSources {
-    pub fn new(config: Arc<Config>, logins: Arc<dyn Logins>) -> Self {
-        Self { config, logins, held: Mutex::default() }
-    }
-
-    async fn address(&self, pass: &Pass) -> Result<Address> {
-        Ok(self.logins.address(&pass.cluster).await?.with_database(&pass.database))
+    pub fn new(config: Arc<Config>, logins: Arc<dyn Logins>, holder: Arc<dyn Holder>) -> Self {
+        Self { config, logins, holder }
     }
 }
 
@@ -87,21 +84,20 @@ impl Sources for LiveSources {
     }
 
     async fn hold(&self, pass: &Pass) -> Result<bool> {
-        let mut held = self.held.lock().await;
-        if !held.contains_key(pass) {
-            held.insert(pass.clone(), Snapshot::export(&self.address(pass).await?).await?);
-        }
-        Ok(true)
+        self.holder.hold(pass, self.logins.as_ref()).await
     }
 
     async fn open(&self, pass: &Pass) -> Result<Box<dyn Source>> {
-        let moment = self.held.lock().await.get(pass).map(|snapshot| snapshot.moment().clone());
-        let moment = moment.ok_or_else(|| Error::failed("the run's snapshot has been let go. Run again"))?;
-        Ok(Box::new(Postgres::open(&self.address(pass).await?, &pass.cluster, &moment).await?))
+        let (moment, relays) = self.holder.moment(pass).await?;
+        let address = pass.address(self.logins.as_ref()).await?;
+        Ok(Box::new(Postgres::open(&address, &pass.cluster, &moment).await?.relayed(relays)))
     }
 
     async fn release(&self, run: &str) -> Result<()> {
-        self.held.lock().await.retain(|pass, _| pass.run != run);
-        Ok(())
+        self.holder.release(run).await
+    }
+
+    fn holding_connections(&self) -> usize {
+        self.holder.connections()
     }
 }

@@ -3,6 +3,9 @@
 //! An AWS client exists only once a setting or an `s3://` address asks for one.
 
 mod config;
+mod logins;
+mod secret;
+mod tls;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,9 +14,10 @@ use datapump_aws::{S3Store, shared_config};
 use datapump_lake::Lake;
 use datapump_model::config::Config;
 use datapump_model::{Error, Result};
-use datapump_pipeline::{Capacity, ConfiguredLogins, LiveSources, Pump};
+use datapump_pipeline::{Capacity, Holder, LiveSources, OwnHolder, Pump};
 
 pub use config::{parse_config, read_config};
+pub use logins::{address_as, logins};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -40,8 +44,20 @@ pub async fn open_lake(address: &str, access: Access) -> Result<Lake> {
     }
 }
 
+/// For a run that this process does by itself.
 pub async fn pump(config: Config, capacity: Capacity, access: Access) -> Result<Pump> {
-    let (lake, config) = (open_lake(&config.lake, access).await?, Arc::new(config));
-    let sources = LiveSources::new(config.clone(), Arc::new(ConfiguredLogins(config.clone())));
+    let lake = open_lake(&config.lake, access).await?;
+    pump_on(lake, config, capacity, Arc::new(OwnHolder::default())).await
+}
+
+/// Every executable's pump is put together here.
+pub async fn pump_on(
+    lake: Lake,
+    config: Config,
+    capacity: Capacity,
+    holder: Arc<dyn Holder>,
+) -> Result<Pump> {
+    let config = Arc::new(config);
+    let sources = LiveSources::new(config.clone(), logins(&config), holder);
     Ok(Pump::new(lake, config, Arc::new(sources), capacity))
 }

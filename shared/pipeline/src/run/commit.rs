@@ -4,13 +4,18 @@ use datapump_lake::{Commit, REQUESTS_AT_ONCE};
 use datapump_model::{Error, Kind, Result, TableReport};
 use futures::{StreamExt, stream};
 
-use super::state::{Phase, State};
+use super::state::{Pause, Phase, State};
 use crate::Pump;
 use crate::table::Job;
 
+/// Keeps a step short, so that a finalizer with a deadline always gets further.
+const TABLES_PER_STEP: usize = 250;
+
 impl Pump {
-    pub(super) async fn commit(&self, state: &mut State) -> Result<()> {
-        let commits = stream::iter(std::mem::take(&mut state.jobs)).map(|job| async move {
+    /// Gives a pause while tables are left.
+    pub(super) async fn commit(&self, state: &mut State) -> Result<Option<Pause>> {
+        let jobs = state.jobs.split_off(state.jobs.len().saturating_sub(TABLES_PER_STEP));
+        let commits = stream::iter(jobs).map(|job| async move {
             let (table, version, commits) = (job.manifest.table.clone(), job.manifest.version, job.commits);
             (table, version, commits, self.commit_one(job).await)
         });
@@ -29,9 +34,12 @@ impl Pump {
                 state.unused_staging.push(table.staging_folder(version, &state.report.run));
             }
         }
+        if !state.jobs.is_empty() {
+            return Ok(Some(Pause::default()));
+        }
         state.readings.pop_front();
         state.phase = if state.readings.is_empty() { Phase::Publish } else { Phase::Open };
-        Ok(())
+        Ok(None)
     }
 
     async fn commit_one(&self, job: Job) -> Result<TableReport> {

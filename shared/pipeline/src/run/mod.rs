@@ -14,8 +14,9 @@ mod state;
 use datapump_model::{Error, Report, Result, Timestamp, unique_token};
 use serde::{Deserialize, Serialize};
 
+pub use records::folder as run_folder;
 pub(crate) use start::check_expressions;
-pub use start::{Command, Request};
+pub use start::{Command, Origin, Request};
 
 use crate::{Pump, TaskRef};
 use state::{Pause, State};
@@ -45,6 +46,8 @@ pub enum Step {
     /// Run these in any order, then ask with `next`, whether they succeeded or not.
     Work {
         tasks: Vec<TaskRef>,
+        /// The most that may run at the same time.
+        at_once: usize,
         next: Cursor,
     },
     Wait {
@@ -53,6 +56,9 @@ pub enum Step {
     },
     Done(Box<Report>),
 }
+
+/// Keeps what one worker is handed within the limits of Step Functions on payloads and history.
+const TASKS_PER_WORKER: usize = 200;
 
 /// One answer, as the lake keeps it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -68,9 +74,15 @@ struct StepRecord {
 
 impl StepRecord {
     fn answer(&self, cursor: &Cursor) -> Step {
-        let tasks: Vec<_> = self.tasks.iter().skip(cursor.handed).take(self.at_once).cloned().collect();
+        let at_once = self.at_once;
+        let tasks: Vec<_> =
+            self.tasks.iter().skip(cursor.handed).take(at_once * TASKS_PER_WORKER).cloned().collect();
         let next = Cursor { handed: cursor.handed + tasks.len(), role: self.role, ..cursor.clone() };
-        if tasks.is_empty() { Step::Wait { until: self.until, next } } else { Step::Work { tasks, next } }
+        if tasks.is_empty() {
+            Step::Wait { until: self.until, next }
+        } else {
+            Step::Work { tasks, at_once, next }
+        }
     }
 }
 
@@ -118,7 +130,7 @@ impl Pump {
         let record = StepRecord {
             state: format!("{}states/{}-{}.json.zst", records::folder(&at.run), at.step, unique_token()),
             tasks: state.wave.pending.clone(),
-            at_once: state.tasks_at_once(self.capacity.workers),
+            at_once: state.tasks_at_once(self),
             until,
             role: state.phase.role(),
         };

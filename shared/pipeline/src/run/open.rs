@@ -96,7 +96,7 @@ impl Pump {
         let arrival =
             Arrival { run, export, time, now, horizon: horizon.as_ref(), time_zone: cluster.time_zone, full };
         let total: u64 = tables.values().map(Fate::bytes).sum();
-        let readers = state.readers(self.capacity.workers) as u64;
+        let readers = state.readers(self) as u64;
 
         let mut surveys = self.lake.survey(tables.keys().cloned().collect()).await?;
         while let Some((id, surveyed)) = surveys.next().await {

@@ -9,7 +9,7 @@ use super::state::State;
 use crate::Pump;
 
 /// Steps, tasks and results. They name partitions, so they last only as long as the run.
-pub(super) fn folder(run: &str) -> String {
+pub fn folder(run: &str) -> String {
     format!("{INTERNAL}/runs/{run}/")
 }
 

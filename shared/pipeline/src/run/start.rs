@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use datapump_model::config::Config;
 use datapump_model::names::{check_label, did_you_mean};
-use datapump_model::{Error, Kind, Report, Result, Timestamp, unique_token};
+use datapump_model::{Error, Kind, Result, Timestamp, unique_token};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::state::{Pause, Phase, Reading, State};
@@ -53,18 +54,44 @@ pub struct Request {
     pub export: Option<String>,
 }
 
+/// What started a run. The same origin always gives the same run.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    /// Letters and digits that no other run has. The run's id ends with them.
+    pub token: String,
+    /// Names the run, and its export by default.
+    pub time: Timestamp,
+}
+
+impl Origin {
+    pub fn run(&self) -> String {
+        // Ids sort by time, which is how the latest reports are found.
+        format!("{}-{}", self.time.format("%Y%m%dT%H%M%S%3f"), self.token)
+    }
+}
+
+fn first_step(run: String) -> Cursor {
+    Cursor { run, step: 0, handed: 0, role: Role::Finalizer }
+}
+
 fn stamp(time: Timestamp) -> String {
     time.format("%Y%m%dT%H%M%SZ").to_string()
 }
 
 impl Pump {
     pub async fn start(&self, request: Request) -> Result<Cursor> {
+        self.start_from(&Origin { token: unique_token(), time: self.clock.now() }, request).await
+    }
+
+    /// Safe to repeat: a run that was started before is not started again.
+    pub async fn start_from(&self, origin: &Origin, request: Request) -> Result<Cursor> {
         request.export.as_ref().map(|id| check_label("an export's id", id)).transpose()?;
         let clusters = request.scope.clusters(&self.config)?;
         check_expressions(&self.config)?;
-        let now = self.clock.now();
-        // Ids sort by time, which is how the latest reports are found.
-        let run = format!("{}-{}", now.format("%Y%m%dT%H%M%S%3f"), unique_token());
+        let (run, now) = (origin.run(), self.clock.now());
+        if patiently(|| self.has_started(&run)).await? {
+            return Ok(first_step(run));
+        }
         let mut state = State::new(&run, &request, &self.config, &clusters, now);
         if let Command::Run { .. } = request.command {
             self.list_readings(&mut state).await?;
@@ -72,7 +99,7 @@ impl Pump {
             self.lake_tables(&request.scope).await?;
         }
 
-        let started = patiently(|| self.begin(state.clone(), request.export.as_deref())).await;
+        let started = patiently(|| self.begin(state.clone(), request.export.as_deref(), origin.time)).await;
         if started.is_err() {
             // The first error is the one to tell, and a lease lapses by itself.
             let _ = self.abandon(&run).await;
@@ -80,20 +107,25 @@ impl Pump {
         started
     }
 
-    async fn begin(&self, mut state: State, export: Option<&str>) -> Result<Cursor> {
-        let Report { run, started_at, .. } = state.report.clone();
+    async fn has_started(&self, run: &str) -> Result<bool> {
+        let first: Option<IgnoredAny> = self.lake.read_if_there(&records::step(run, 0)).await?;
+        Ok(first.is_some() || self.report(run).await?.is_some())
+    }
+
+    async fn begin(&self, mut state: State, export: Option<&str>, time: Timestamp) -> Result<Cursor> {
+        let run = state.report.run.clone();
         for cluster in state.clusters.keys() {
             self.lake.acquire(cluster, &run, self.process.clone(), self.clock.now()).await?;
         }
         self.clear_dead_runs().await?;
-        state.report.export = self.claim_export_id(&state.command, export, &run, started_at).await?;
+        state.report.export = self.claim_export_id(&state.command, export, &run, time).await?;
         state.readings.iter_mut().for_each(|reading| reading.pass.export.clone_from(&state.report.export));
         let in_lake = self.lake.table_ids().await?.into_iter();
         state.unpublished =
             in_lake.filter(|id| state.clusters.contains_key(&id.cluster) && state.scope.covers(id)).collect();
         state.phase = Phase::RollForward;
 
-        let cursor = Cursor { run, step: 0, handed: 0, role: Role::Finalizer };
+        let cursor = first_step(run);
         self.record(&cursor, &state, Pause::default()).await?;
         Ok(cursor)
     }

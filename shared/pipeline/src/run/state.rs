@@ -100,15 +100,15 @@ impl State {
         self.clusters.keys().cloned().collect()
     }
 
-    /// How many workers may read the source at once. One connection holds the snapshot.
-    pub fn readers(&self, workers: usize) -> usize {
+    /// How many workers may read the source at once, beside what holds the snapshot.
+    pub fn readers(&self, pump: &Pump) -> usize {
         let cluster = self.readings.front().and_then(|reading| self.clusters.get(&reading.pass.cluster));
-        cluster.map_or(workers, |cluster| workers.min(cluster.max_connections.saturating_sub(1))).max(1)
+        let connections = cluster.map_or(usize::MAX, |cluster| cluster.max_connections);
+        pump.capacity.workers.min(connections.saturating_sub(pump.sources.holding_connections())).max(1)
     }
 
-    pub fn tasks_at_once(&self, workers: usize) -> usize {
-        let readers = self.readers(workers);
-        if self.wave.reads_source && readers < workers { readers } else { usize::MAX }
+    pub fn tasks_at_once(&self, pump: &Pump) -> usize {
+        if self.wave.reads_source { self.readers(pump) } else { pump.capacity.workers }
     }
 
     /// Marks a table as failed, in the report that it has or in a new one.
@@ -182,7 +182,10 @@ impl Pump {
                     None => Vec::new(),
                 },
                 Phase::Prepare => self.prepare(state, outcomes).await?,
-                Phase::Commit => self.commit(state).await.map(|()| Vec::new())?,
+                Phase::Commit => match self.commit(state).await? {
+                    Some(pause) => return Ok(Some(pause)),
+                    None => Vec::new(),
+                },
                 Phase::Finished => return Ok(None),
             };
             if !items.is_empty() {

@@ -30,6 +30,12 @@ pub struct TaskRef {
 }
 
 impl TaskRef {
+    /// None if the path is not a task's.
+    pub fn run(&self) -> Option<&str> {
+        let run = self.path.split('/').nth(2)?;
+        self.path.strip_prefix(&crate::run_folder(run))?.starts_with("tasks/").then_some(run)
+    }
+
     fn result_path(&self) -> String {
         format!("{}.result.json.zst", self.path.trim_end_matches(".json.zst"))
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use datapump_model::{IdSet, Layout, Partition, Result, SliceId, SliceRecord, SortKey};
-use datapump_source::{Limits, Read, Rows, Source};
+use datapump_source::{Limits, Read, Rows, Slice, Source};
 use datapump_sql::Partitioner;
 use datapump_write::{FileSpec, Routed, RoutedRows, Router, Staging};
 use futures::TryStreamExt;
@@ -37,6 +37,26 @@ pub(crate) struct Scanned {
 }
 
 impl Scan {
+    /// Up to `count` smaller scans of the same slices.
+    pub fn split(&self, count: usize) -> Vec<Self> {
+        let all = self.read.slices.len().max(1);
+        let part = |slices: &[Slice]| {
+            let share = |whole: u64| whole / all as u64 * slices.len() as u64;
+            Self {
+                read: Read { slices: slices.to_vec(), ..self.read.clone() },
+                alone: false,
+                bytes: self.bytes.map(share),
+                estimated_rows: share(self.estimated_rows),
+                ..self.clone()
+            }
+        };
+        if all == 1 {
+            vec![self.clone()]
+        } else {
+            self.read.slices.chunks(all.div_ceil(count)).map(part).collect()
+        }
+    }
+
     pub async fn run(
         &self,
         source: &mut dyn Source,

@@ -9,7 +9,7 @@ use datapump_write::{Capacity, pack};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Outcome, Task, TaskRef, TaskResult};
+use super::{Item, Op, Outcome, Task, TaskRef, TaskResult};
 use crate::{Event, Pump};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +35,14 @@ fn into_tasks(mut items: Vec<Item>, capacity: Capacity) -> Vec<Vec<Item>> {
     let total: u64 = items.iter().map(|item| item.op.weight()).sum();
     let limit = (total / (4 * capacity.workers as u64)).clamp(4 << 20, 256 << 20);
     pack(items, limit, |item| item.op.weight())
+}
+
+/// A table takes any number of scans for one, so a scan that was too much can be cut in four.
+fn smaller(item: Item) -> Vec<Item> {
+    let Op::Scan(scan) = &item.op else { return vec![item] };
+    let Item { table, version, number, .. } = &item;
+    let part = |scan| Item { table: table.clone(), version: *version, number: *number, op: Op::Scan(scan) };
+    scan.split(4).into_iter().map(part).collect()
 }
 
 impl Pump {
@@ -63,7 +71,7 @@ impl Pump {
     }
 
     /// A task with no result probably ran out of time or memory. It is tried once more, split
-    /// into its ops and marked heavy; after that its tables fail.
+    /// into its ops, or smaller, and marked heavy; after that its tables fail.
     pub(crate) async fn collect(&self, folder: &str, wave: Wave) -> Result<Collected> {
         let records = &self.lake.scratch();
         let read = stream::iter(wave.reported.into_iter().chain(wave.pending)).map(|task| async move {
@@ -80,8 +88,8 @@ impl Pump {
                 }
                 None => {
                     let mut task: Task = records.read(&task.path).await?;
-                    let items = std::mem::take(&mut task.items);
-                    silent.extend(items.into_iter().map(|item| Task { items: vec![item], ..task.clone() }));
+                    let items = std::mem::take(&mut task.items).into_iter().flat_map(smaller);
+                    silent.extend(items.map(|item| Task { items: vec![item], ..task.clone() }));
                 }
             }
         }

@@ -69,6 +69,10 @@ pub fn at_login(error: &tokio_postgres::Error, address: &Address) -> Error {
     };
     let refused = Error::failed(reported.message());
     match reported.code().code() {
+        // While a secret rotates, the server has the new password a moment before the secret does.
+        "28P01" if address.renewal.is_some() => {
+            refused.with_kind(Kind::Passing).advise("Check the user and password in the secret")
+        }
         "28P01" => refused.advise(PASSWORD),
         "28000" => refused.advise("Check the user's name, and that pg_hba.conf lets it in with this sslmode"),
         "3D000" => refused.advise("Check the database's name"),

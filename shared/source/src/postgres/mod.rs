@@ -10,18 +10,20 @@ mod select;
 mod snapshot;
 mod types;
 
+use std::sync::Arc;
+
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use async_trait::async_trait;
-pub use connect::Address;
 use connect::Connection;
+pub use connect::{Address, Renewal};
 use datapump_model::{Column, ColumnType, Error, Horizon, Kind, Result, SliceId};
 use decode::Decoder;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use reader::Reader;
 pub(crate) use script::SegmentAccess;
 use script::{Script, Scripts};
-pub use snapshot::{Moment, Snapshot};
+pub use snapshot::{Moment, Relays, Snapshot};
 pub(crate) use types::ColumnAccess;
 use types::Scalar;
 
@@ -54,6 +56,7 @@ pub struct Postgres {
     address: Address,
     cluster: String,
     moment: Moment,
+    relays: Option<Arc<dyn Relays>>,
     /// Work takes it and gives it back only at a clean end. Anything else closes it.
     idle: Option<Connection>,
 }
@@ -61,14 +64,29 @@ pub struct Postgres {
 impl Postgres {
     pub async fn open(address: &Address, cluster: &str, moment: &Moment) -> Result<Self> {
         let idle = Some(moment.connect(address).await?);
-        Ok(Self { address: address.clone(), cluster: cluster.to_owned(), moment: moment.clone(), idle })
+        Ok(Self {
+            address: address.clone(),
+            cluster: cluster.to_owned(),
+            moment: moment.clone(),
+            relays: None,
+            idle,
+        })
     }
 
-    async fn connection(&mut self) -> Result<Connection> {
-        match self.idle.take() {
-            Some(connection) => Ok(connection),
-            None => self.moment.connect(&self.address).await,
-        }
+    /// For a moment whose holders come and go.
+    #[must_use]
+    pub fn relayed(self, relays: Option<Arc<dyn Relays>>) -> Self {
+        Self { relays, ..self }
+    }
+
+    /// A connection in a new transaction that sees the moment.
+    async fn transaction(&mut self) -> Result<Connection> {
+        let mut connection = match self.idle.take() {
+            Some(connection) => connection,
+            None => self.moment.connect(&self.address).await?,
+        };
+        self.moment.begin(&mut connection, self.relays.as_deref()).await?;
+        Ok(connection)
     }
 
     /// Runs the scripts one after another, writing each only when its turn comes.
@@ -93,7 +111,7 @@ impl Postgres {
                         source.idle = Some(reader.into_connection());
                     }
                     let Some(script) = scripts.next().transpose()? else { return Ok(None) };
-                    running = Some(Reader::start(source.connection().await?, script, row_bytes));
+                    running = Some(Reader::start(source.transaction().await?, script, row_bytes));
                 }
             });
         let advise = move |error: Error| match error.message.starts_with(errors::DENIED) {
@@ -128,14 +146,14 @@ impl Postgres {
 #[async_trait]
 impl Source for Postgres {
     async fn catalog(&mut self) -> Result<Catalog> {
-        let mut connection = self.connection().await?;
+        let mut connection = self.transaction().await?;
         let catalog = catalog::load(&mut connection, &self.cluster, &self.moment).await?;
         self.idle = Some(connection);
         Ok(catalog)
     }
 
     async fn unchanged(&mut self, read: &Read, since: &Horizon) -> Result<Vec<(SliceId, u64)>> {
-        let scripts = Scripts::new(read, &self.moment)?;
+        let scripts = Scripts::new(read)?;
         let knowable = scripts.selection.sources.iter().all(|column| column.version.is_some());
         if !knowable || !self.moment.horizon.follows(since) {
             return Ok(Vec::new());
@@ -159,7 +177,7 @@ impl Source for Postgres {
     }
 
     fn rows<'a>(&'a mut self, read: &'a Read, limits: Limits) -> BoxStream<'a, Result<Rows>> {
-        match Scripts::new(read, &self.moment) {
+        match Scripts::new(read) {
             Ok(scripts) => {
                 let decoder = Decoder::new(&read.columns, &scripts.selection.arriving, limits.batch_bytes);
                 let scripts =

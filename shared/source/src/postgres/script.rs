@@ -9,7 +9,6 @@ use datapump_model::names::quote;
 use datapump_model::{Error, Horizon, Result, SliceId};
 use serde::{Deserialize, Serialize};
 
-use super::Moment;
 use super::select::{Selection, literal, number_array};
 use crate::{Read, Segment, Slice};
 
@@ -65,16 +64,15 @@ pub(super) struct Script {
 pub(super) struct Scripts<'a> {
     pub selection: Selection<'a>,
     segments: HashMap<u32, &'a Segment>,
-    begin: String,
 }
 
 impl<'a> Scripts<'a> {
-    pub fn new(read: &'a Read, moment: &Moment) -> Result<Self> {
+    pub fn new(read: &'a Read) -> Result<Self> {
         if let Some(problem) = &read.table.problem {
             return Err(problem.clone());
         }
         let segments = read.table.segments.iter().map(|segment| (segment.id, segment)).collect();
-        Ok(Self { selection: Selection::new(&read.table, &read.columns)?, segments, begin: moment.begin() })
+        Ok(Self { selection: Selection::new(&read.table, &read.columns)?, segments })
     }
 
     /// One `COPY` of rows for each slice.
@@ -115,7 +113,7 @@ impl<'a> Scripts<'a> {
         slices: &[Slice],
         queries: impl Fn(&Segment, &[Slice]) -> Vec<(SliceId, String)>,
     ) -> Result<Script> {
-        let mut script = Script { sql: self.begin.clone(), checks: 0, copies: Vec::new() };
+        let mut script = Script { sql: String::new(), checks: 0, copies: Vec::new() };
         let mut copies = String::new();
         for slices in slices.chunk_by(|a, b| a.id.segment() == b.id.segment()) {
             let segment = slices.first().and_then(|slice| self.segment(slice));

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use datapump_model::{Error, Horizon, Result, Timestamp};
 use serde::{Deserialize, Serialize};
-use tokio_postgres::Client;
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::connect::{Address, Connection, INSTANCE};
+use super::errors;
 use super::select::literal;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
@@ -21,10 +23,32 @@ pub struct Moment {
     pub horizon: Horizon,
 }
 
+/// Where a moment that is handed from holder to holder can be found.
+#[async_trait]
+pub trait Relays: Send + Sync {
+    /// The same moment under its latest ids, the one that should last longest first.
+    async fn moments(&self) -> Result<Vec<Moment>>;
+}
+
 impl Moment {
-    /// Starts a transaction that sees this moment.
-    pub(super) fn begin(&self) -> String {
-        format!("{BEGIN} SET TRANSACTION SNAPSHOT {};", literal(&self.id))
+    /// Starts a transaction that sees this moment, under a newer id if this one has died.
+    pub(super) async fn begin(
+        &mut self,
+        connection: &mut Connection,
+        relays: Option<&dyn Relays>,
+    ) -> Result<()> {
+        let mut dead = Vec::new();
+        loop {
+            let begun =
+                connection.execute(&format!("{BEGIN} SET TRANSACTION SNAPSHOT {};", literal(&self.id))).await;
+            let Some(relays) = relays.filter(|_| begun == Err(errors::snapshot_lost())) else { return begun };
+            dead.push(self.id.clone());
+            let is_ours = |other: &Self| (other.time, &other.horizon) == (self.time, &self.horizon);
+            let newer =
+                relays.moments().await?.into_iter().find(|other| is_ours(other) && !dead.contains(&other.id));
+            *self = newer.ok_or_else(errors::snapshot_lost)?;
+            connection.execute("ROLLBACK").await?;
+        }
     }
 
     /// Another server could have a snapshot with the same id, so only the one that gave it will do.
@@ -37,6 +61,7 @@ impl Moment {
 pub struct Snapshot {
     client: Arc<Client>,
     moment: Moment,
+    process: i32,
 }
 
 impl Snapshot {
@@ -57,14 +82,25 @@ impl Snapshot {
         };
         let moment =
             moment().ok_or_else(|| Error::failed("the server described its snapshot in an unknown form"))?;
-        Ok(Self { client: connection.detach(), moment })
+        Self::holding(connection, moment).await
     }
 
     /// Holds the same moment under a new id, so that its first holder can let go.
-    pub async fn relay(address: &Address, moment: &Moment) -> Result<Self> {
-        let mut connection = moment.connect(address).await?;
-        let [id] = connection.texts(&format!("{} SELECT pg_export_snapshot()", moment.begin())).await?;
-        Ok(Self { client: connection.detach(), moment: Moment { id, ..moment.clone() } })
+    pub async fn relay(address: &Address, moment: &Moment, relays: Option<&dyn Relays>) -> Result<Self> {
+        let (mut connection, mut moment) = (moment.connect(address).await?, moment.clone());
+        moment.begin(&mut connection, relays).await?;
+        let [id] = connection.texts("SELECT pg_export_snapshot()").await?;
+        Self::holding(connection, Moment { id, ..moment }).await
+    }
+
+    async fn holding(mut connection: Connection, moment: Moment) -> Result<Self> {
+        let [process] = connection.texts("SELECT pg_backend_pid()").await?;
+        Ok(Self { client: connection.detach(), moment, process: process.parse().map_err(Error::failed)? })
+    }
+
+    /// The server's process that holds it.
+    pub fn process(&self) -> i32 {
+        self.process
     }
 
     pub fn moment(&self) -> &Moment {
@@ -72,7 +108,24 @@ impl Snapshot {
     }
 
     pub async fn is_alive(&self) -> bool {
-        let answer = tokio::time::timeout(Duration::from_secs(30), self.client.batch_execute("SELECT"));
-        matches!(answer.await, Ok(Ok(())))
+        self.gives_a_row("SELECT 1").await
+    }
+
+    /// Whether another holder's process is still in its transaction.
+    pub async fn sees(&self, process: i32) -> bool {
+        // Unlike pg_stat_activity, this view is not frozen within a transaction.
+        self.gives_a_row(&format!("SELECT 1 FROM pg_locks WHERE locktype = 'virtualxid' AND pid = {process}"))
+            .await
+    }
+
+    /// Lets go at once. A drop leaves that to a background task, which a frozen Lambda does not run.
+    pub async fn close(self) {
+        self.gives_a_row("ROLLBACK").await;
+    }
+
+    async fn gives_a_row(&self, sql: &str) -> bool {
+        let answer = tokio::time::timeout(Duration::from_secs(30), self.client.simple_query(sql)).await;
+        let is_row = |message: &SimpleQueryMessage| matches!(message, SimpleQueryMessage::Row(_));
+        matches!(answer, Ok(Ok(messages)) if messages.iter().any(is_row))
     }
 }

@@ -65,10 +65,10 @@ async fn a_relayed_snapshot_outlives_the_first() {
     let mut run = Run::start(&database.url()).await;
     database.execute("DELETE FROM t");
     let first = run.snapshot.moment().clone();
-    run.snapshot = Snapshot::relay(&run.address, &first).await.unwrap();
+    run.snapshot = Snapshot::relay(&run.address, &first, None).await.unwrap();
     let second = run.snapshot.moment().clone();
     assert!(second.id != first.id && (second.time, &second.horizon) == (first.time, &first.horizon));
-    while Snapshot::relay(&run.address, &first).await.is_ok() {}
+    while Snapshot::relay(&run.address, &first, None).await.is_ok() {}
     fails(run.ids("t").await, Kind::Failed, "snapshot is gone");
     run.source = Postgres::open(&run.address, "main", &second).await.unwrap();
     assert_eq!(run.ids("t").await, up_to(9000));

@@ -16,8 +16,8 @@ use super::script::{Route, SegmentAccess};
 use super::{Moment, errors};
 use crate::{Catalog, Segment, Skip, SourceTable, TableKind};
 
+/// `connection` is in a transaction that sees `moment`.
 pub async fn load(connection: &mut Connection, cluster: &str, moment: &Moment) -> Result<Catalog> {
-    connection.execute(&moment.begin()).await?;
     let facts = Facts::load(connection).await?;
     connection.execute("COMMIT").await?;
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use datapump_model::{Error, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -27,7 +28,14 @@ pub struct Address {
     /// Never empty.
     pub(super) servers: Vec<Server>,
     pub(super) trusted_roots: Option<Arc<[u8]>>,
+    pub(in crate::postgres) renewal: Option<Arc<dyn Renewal>>,
     home: Option<PathBuf>,
+}
+
+/// For a login that goes out of date: a secret that rotates, a token that expires.
+#[async_trait]
+pub trait Renewal: Send + Sync {
+    async fn renew(&self) -> Result<Address>;
 }
 
 #[derive(Clone)]
@@ -79,7 +87,7 @@ impl Address {
         }
         let servers = servers(&settings)?;
         settings.retain(|keyword, _| !matches!(*keyword, "host" | "port"));
-        let address = Self { settings, servers, trusted_roots: None, home };
+        let address = Self { settings, servers, trusted_roots: None, renewal: None, home };
         address.check()?;
         Ok(address)
     }
@@ -109,6 +117,14 @@ impl Address {
     /// The first host.
     pub fn host(&self) -> &str {
         self.servers.first().map_or("", |server| &server.host)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.servers.iter().map(|server| server.host.as_str())
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.get("password").is_some()
     }
 
     pub fn port(&self) -> u16 {
@@ -150,6 +166,27 @@ impl Address {
         self.with("sslmode", self.get("sslmode").unwrap_or("verify-full"))
     }
 
+    /// Never goes without TLS.
+    #[must_use]
+    pub fn encrypted(&self) -> Self {
+        let mode = self.ssl_mode();
+        self.with("sslmode", if mode.starts_with("verify") { mode } else { "require" })
+    }
+
+    /// Where to ask for the login again when connecting fails.
+    #[must_use]
+    pub fn with_renewal(&self, renewal: Arc<dyn Renewal>) -> Self {
+        Self { renewal: Some(renewal), ..self.clone() }
+    }
+
+    /// The same database with a fresh login, if there is one that differs.
+    pub(super) async fn renewed(&self) -> Result<Option<Self>> {
+        let Some(renewal) = &self.renewal else { return Ok(None) };
+        let fresh = renewal.renew().await?.with_renewal(renewal.clone());
+        let fresh = self.database().map_or(fresh.clone(), |database| fresh.with_database(database));
+        Ok((fresh.settings != self.settings || fresh.host() != self.host()).then_some(fresh))
+    }
+
     /// A URL that says all but the password.
     pub fn without_password(&self) -> String {
         const PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -185,7 +222,7 @@ impl Address {
         self.database().unwrap_or(self.user())
     }
 
-    pub(super) fn ssl_mode(&self) -> &str {
+    pub fn ssl_mode(&self) -> &str {
         let usual = if self.get("sslrootcert") == Some("system") { "verify-full" } else { "prefer" };
         self.get("sslmode").unwrap_or(usual)
     }

@@ -13,7 +13,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-pub use address::Address;
+pub use address::{Address, Renewal};
 use datapump_model::{Error, Result};
 use futures::future::BoxFuture;
 pub(crate) use session::INSTANCE;

@@ -25,6 +25,13 @@ pub const INSTANCE: &str = "extract(epoch FROM pg_postmaster_start_time())::text
 impl Connection {
     /// Connects to the first host that suits `target_session_attrs`, or to the one whose [`INSTANCE`] is given.
     pub async fn open(address: &Address, instance: Option<&str>) -> Result<Self> {
+        match Self::open_as_given(address, instance).await {
+            Err(error) => Self::open_as_given(&address.renewed().await?.ok_or(error)?, instance).await,
+            opened => opened,
+        }
+    }
+
+    async fn open_as_given(address: &Address, instance: Option<&str>) -> Result<Self> {
         let wanted = address.get("target_session_attrs").unwrap_or("any");
         let (mut failure, mut second_best) = (None, None);
         for server in &address.servers {
