@@ -12,6 +12,7 @@ mod report;
 mod schema;
 mod size;
 mod slices;
+mod token;
 mod types;
 
 pub use error::{Error, Kind, Result};
@@ -24,15 +25,10 @@ pub use report::{Report, Restored, Skipped, Status, TableReport};
 pub use schema::{Column, ColumnId, ColumnOrigin, Shape, SortKey, arrow_schema};
 pub use size::{ByteSize, Span};
 pub use slices::{Horizon, SegmentRecord, SliceId, SliceRecord};
+pub use token::{seed_tokens, unique_token};
 pub use types::ColumnType;
 
 pub type Timestamp = chrono::DateTime<chrono::Utc>;
-
-/// A name that is never given out twice.
-pub fn unique_token() -> String {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    format!("{:016x}", high ^ low)
-}
 
 /// A short, stable digest of a value, for telling whether settings changed.
 pub fn digest(value: &impl serde::Serialize) -> Result<String> {

@@ -6,7 +6,9 @@ mod each_fault;
 mod memory;
 mod model;
 mod observed;
+mod referee;
 mod server;
+mod simulation;
 mod story;
 
 use std::ops::Range;

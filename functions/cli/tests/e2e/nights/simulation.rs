@@ -1,0 +1,267 @@
+//! Runs and restores that race over a faulty store, in virtual time.
+//!
+//! Every function call is a process of its own that may freeze for longer than a lease, die, be
+//! repeated, or wake up long after its caller gave up on it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use datapump_model::{Kind, Result};
+use datapump_pipeline::{Cursor, Pump, Request, Step};
+use datapump_testkit::fastrand::Rng;
+use datapump_testkit::{Fault, FaultyStore};
+use futures::future::{join_all, select_all};
+use object_store::throttle::{ThrottleConfig, ThrottledStore};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::memory::InMemoryWorld;
+use super::observed::Areas;
+use super::referee::{Intent, Referee};
+use super::story::Story;
+use super::{World, export, restore, seeds};
+
+const FUNCTION_TIMEOUT: Duration = Duration::from_mins(15);
+const COMMANDS: u64 = 6;
+
+#[derive(Debug, Default)]
+struct Counts {
+    operations: AtomicU64,
+    faults: AtomicU64,
+    freezes: AtomicU64,
+    repeats: AtomicU64,
+    commits: AtomicU64,
+    turned_away: AtomicU64,
+    cut_short: AtomicU64,
+}
+
+/// One command, and the processes that it calls.
+#[derive(Clone)]
+struct Caller {
+    pump: Pump,
+    rng: Arc<Mutex<Rng>>,
+    referee: Arc<Mutex<Referee>>,
+    counts: Arc<Counts>,
+    /// Every process, so that one that broke a promise is noticed even if nobody waits for it.
+    processes: Arc<Mutex<Vec<JoinHandle<()>>>>,
+}
+
+impl Caller {
+    fn one_in(&self, number: u32) -> bool {
+        self.rng.lock().unwrap().u32(..number) == 0
+    }
+
+    fn new_process(&self) -> Pump {
+        let slow = Arc::new(ThrottledStore::new(self.pump.lake.store().clone(), ThrottleConfig::default()));
+        let (pace, counts, referee) = (slow.clone(), self.counts.clone(), self.referee.clone());
+        let (mut rng, mut frozen_until) = (self.rng.lock().unwrap().fork(), Instant::now());
+        let faulty = FaultyStore::new(slow, move |operation| {
+            counts.operations.fetch_add(1, Relaxed);
+            // Most of what can go wrong hangs on the operations that change a table.
+            let odds = if operation.verb.mutates() && !operation.path.as_ref().contains("/runs/") {
+                250
+            } else {
+                4000
+            };
+            if rng.u32(..odds) == 0 {
+                counts.freezes.fetch_add(1, Relaxed);
+                frozen_until = Instant::now() + Duration::from_mins(rng.u64(11..60));
+            }
+            let wait = frozen_until.saturating_duration_since(Instant::now())
+                + Duration::from_millis(rng.u64(1..60));
+            pace.config_mut(|config| {
+                (config.wait_get_per_call, config.wait_put_per_call, config.wait_delete_per_call) =
+                    (wait, wait, wait);
+                (config.wait_list_per_call, config.wait_list_with_delimiter_per_call) = (wait, wait);
+            });
+            let fault = match rng.u32(..odds) {
+                0 => Fault::Crash,
+                1..5 => Fault::FailBefore,
+                5..9 => Fault::FailAfter,
+                _ => return Fault::Pass,
+            };
+            counts.faults.fetch_add(1, Relaxed);
+            fault
+        });
+        let store = faulty.after_mutation(move |operation| referee.lock().unwrap().after(operation));
+        Pump { lake: datapump_lake::Lake::on_store(Arc::new(store), "s3://lake"), ..self.pump.clone() }
+    }
+
+    /// Calls a function, sometimes twice. None if no answer came in time; the process goes on regardless.
+    async fn call<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        function: impl Fn(Pump) -> F,
+    ) -> Option<T> {
+        let repeats = u64::from(self.one_in(12));
+        self.counts.repeats.fetch_add(repeats, Relaxed);
+        let answers = (0..=repeats).map(|repeat| {
+            let (call, late) = (function(self.new_process()), repeat * u64::from(self.one_in(2)));
+            let delay = Duration::from_millis(late * self.rng.lock().unwrap().u64(..20_000));
+            let (answer, answered) = tokio::sync::oneshot::channel();
+            self.processes.lock().unwrap().push(tokio::spawn(async move {
+                sleep(delay).await;
+                _ = answer.send(call.await);
+            }));
+            answered
+        });
+        timeout(FUNCTION_TIMEOUT, select_all(answers.collect::<Vec<_>>())).await.ok()?.0.ok()
+    }
+
+    async fn step(&self, cursor: &Cursor) -> Option<Step> {
+        for _ in 0..4 {
+            let ask = |pump: Pump| {
+                let cursor = cursor.clone();
+                async move { pump.step(&cursor).await }
+            };
+            match self.call(ask).await {
+                Some(Ok(step)) => return Some(step),
+                Some(Err(error)) if error.kind != Kind::Passing => return None,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The state machine's loop.
+    async fn command(self, request: Request, intent: Intent) {
+        let started: Result<Cursor> = self.new_process().start(request).await;
+        let Ok(mut cursor) = started else {
+            self.counts.turned_away.fetch_add(1, Relaxed);
+            return;
+        };
+        self.referee.lock().unwrap().intents.insert(cursor.run.clone(), intent);
+        while let Some(step) = self.step(&cursor).await.filter(|_| !self.one_in(150)) {
+            cursor = match step {
+                Step::Work { tasks, next } => {
+                    join_all(tasks.into_iter().map(|task| {
+                        self.call(move |pump| {
+                            let task = task.clone();
+                            async move { pump.work(&task).await }
+                        })
+                    }))
+                    .await;
+                    next
+                }
+                Step::Wait { until, next } => {
+                    sleep((until - self.pump.clock.now()).to_std().unwrap_or_default()).await;
+                    next
+                }
+                Step::Done(report) => return assert!(!report.succeeded() || report.command != "run"),
+            };
+        }
+        self.counts.cut_short.fetch_add(1, Relaxed);
+        if self.one_in(2) {
+            _ = self.new_process().abandon(&cursor.run).await;
+        }
+    }
+}
+
+/// A refusal is not what this is about, so the story mends its settings beforehand.
+fn next_export(story: &mut Story, referee: &Referee, id: String) -> (Request, Intent) {
+    if !referee.model.clone().take_export(&id, &story.heap.rows(), story.settings) {
+        story.mend();
+    }
+    (export(&id, story.rng.u8(..8) == 0), Intent::Export { id, settings: story.settings })
+}
+
+fn next_command(story: &mut Story, referee: &Referee, number: u64) -> (Request, Intent) {
+    let saved = story.rng.choice(referee.model.overrides.keys().collect::<Vec<_>>()).cloned();
+    match saved.filter(|_| story.heap.has_primary_key && story.rng.bool()) {
+        Some(export) => {
+            let id = format!("r{number}");
+            (Request { export: Some(id.clone()), ..restore(&export) }, Intent::Restore { id, export })
+        }
+        None => next_export(story, referee, format!("e{number}")),
+    }
+}
+
+/// Gives every path that the lake ends with.
+fn simulate(seed: u64, counts: &Arc<Counts>) -> Vec<String> {
+    println!("seed {seed}");
+    datapump_model::seed_tokens(seed);
+    let (mut story, mut world) = (Story::new(seed), InMemoryWorld::new(seed, &["broken", "t", "twin"]));
+    let referee = Arc::new(Mutex::new(Referee::new(world.store.clone(), world.server.clone())));
+    let processes = Arc::<Mutex<Vec<_>>>::default();
+    for number in 0..COMMANDS {
+        story.go_on();
+        story.go_on();
+        let (request, intent) = next_command(&mut story, &referee.lock().unwrap(), number);
+        world.follow(&mut story);
+        let (pump, rng) = (world.pump(world.store.clone()), Arc::new(Mutex::new(story.rng.fork())));
+        let caller = Caller {
+            pump,
+            rng,
+            referee: referee.clone(),
+            counts: counts.clone(),
+            processes: processes.clone(),
+        };
+        processes.lock().unwrap().push(world.runtime.spawn(caller.command(request, intent)));
+        let gap = Duration::from_secs(*story.rng.choice(&[2, 60, 700, 700, 700, 1500]).unwrap());
+        world.runtime.block_on(async { sleep(gap).await });
+    }
+    while let Some(process) = { processes.lock().unwrap().pop() } {
+        world.runtime.block_on(process).expect("a promise was broken");
+    }
+    counts.commits.fetch_add(referee.lock().unwrap().commits, Relaxed);
+    settle(&mut story, &mut world, &referee);
+    world.observer().paths("")
+}
+
+/// Whatever happened, one undisturbed run leaves the right lake, and a second changes nothing.
+fn settle(story: &mut Story, world: &mut InMemoryWorld, referee: &Arc<Mutex<Referee>>) {
+    let mut published = Vec::new();
+    for id in ["last", "again"] {
+        let (request, intent) = next_export(story, &referee.lock().unwrap(), id.to_owned());
+        world.follow(story);
+        let watcher = referee.clone();
+        let store = FaultyStore::watching(world.store.clone())
+            .after_mutation(move |operation| watcher.lock().unwrap().after(operation));
+        let report = world.runtime.block_on(async {
+            sleep(Duration::from_hours(1)).await;
+            let pump = world.pump(Arc::new(store));
+            let cursor = pump.start(request).await.unwrap();
+            referee.lock().unwrap().intents.insert(cursor.run.clone(), intent);
+            pump.drive(cursor).await.unwrap()
+        });
+        let failed: Vec<_> =
+            report.tables.iter().filter(|table| table.error.is_some()).map(|table| &table.table).collect();
+        assert_eq!(failed, ["db.broken"], "{report:#?}");
+        let observer = world.observer();
+        assert_eq!(observer.areas(Some(story.settings.layout)), Areas::of(&referee.lock().unwrap().model));
+        let (internal, files): (Vec<_>, Vec<_>) =
+            observer.paths("").into_iter().partition(|path| path.starts_with("_datapump/"));
+        assert_eq!(internal.iter().find(|path| path.contains("/staging/") || path.contains("/runs/")), None);
+        published.push(files);
+    }
+    assert_eq!(published[0], published[1]);
+}
+
+fn promises_hold(half: u64) {
+    let counts = Arc::default();
+    seeds(0..200).filter(|seed| seed % 2 == half).for_each(|seed| _ = simulate(seed, &counts));
+    println!("{counts:?}");
+    let Counts { faults, freezes, repeats, commits, turned_away, cut_short, .. } = &*counts;
+    assert!(
+        [faults, freezes, repeats, commits, turned_away, cut_short]
+            .iter()
+            .all(|count| count.load(Relaxed) >= 5)
+    );
+}
+
+#[test]
+fn the_promises_hold_on_even_seeds() {
+    promises_hold(0);
+}
+
+#[test]
+fn the_promises_hold_on_odd_seeds() {
+    promises_hold(1);
+}
+
+#[test]
+fn a_seed_always_plays_out_the_same() {
+    for seed in 0..3 {
+        assert_eq!(simulate(seed, &Arc::default()), simulate(seed, &Arc::default()));
+    }
+}
