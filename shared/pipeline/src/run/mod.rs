@@ -12,6 +12,7 @@ mod start;
 mod state;
 
 use datapump_model::{Error, Report, Result, Timestamp, unique_token};
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 pub use records::folder as run_folder;
@@ -88,9 +89,12 @@ impl StepRecord {
 
 impl Pump {
     /// The planner's or the finalizer's answer, as `cursor.role` says.
-    pub async fn step(&self, cursor: &Cursor) -> Result<Step> {
-        let outcome = self.next_step(cursor).await;
-        match outcome {
+    pub fn step<'a>(&'a self, cursor: &'a Cursor) -> BoxFuture<'a, Result<Step>> {
+        Box::pin(self.step_or_report(cursor))
+    }
+
+    async fn step_or_report(&self, cursor: &Cursor) -> Result<Step> {
+        match self.next_step(cursor).await {
             // A run clears its records away as it ends.
             Err(error) if error.kind == datapump_model::Kind::Missing => {
                 match self.report(&cursor.run).await? {

@@ -11,6 +11,7 @@ use datapump_lake::LEASE_TIME;
 use datapump_model::{Error, Kind, Result, TableId};
 use datapump_source::Source;
 use datapump_write::Staging;
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
@@ -93,7 +94,12 @@ impl Pauses {
 
 impl Pump {
     /// Does one task. It may be run twice, even at once: the first recorded result counts.
-    pub async fn work(&self, task_ref: &TaskRef) -> Result<()> {
+    // Boxed, like `step`, so that it is compiled once here and not again in each executable.
+    pub fn work<'a>(&'a self, task: &'a TaskRef) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.do_task(task))
+    }
+
+    async fn do_task(&self, task_ref: &TaskRef) -> Result<()> {
         let records = self.lake.scratch();
         let task: Task = patiently(|| records.read(&task_ref.path)).await?;
         patiently(|| self.renew_leases(&task.run, &task.clusters, self.clock.now())).await?;
