@@ -27,9 +27,11 @@ impl Pass {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Databases {
     pub names: Vec<String>,
+    /// They exist but do not let the role in. They are tried only if the lake has them.
+    pub closed: Vec<String>,
     /// These are all that the cluster has, so any other has been dropped.
     pub all: bool,
 }
@@ -77,9 +79,12 @@ impl Sources for LiveSources {
     async fn databases(&self, cluster: &str) -> Result<Databases> {
         let address = self.logins.address(cluster).await?;
         Ok(match (&self.config.cluster(cluster)?.databases[..], address.database()) {
-            ([], None) => Databases { names: postgres::databases(&address).await?, all: true },
-            ([], Some(name)) => Databases { names: vec![name.to_owned()], all: false },
-            (names, _) => Databases { names: names.to_vec(), all: false },
+            ([], None) => {
+                let (names, closed) = postgres::open_and_closed_databases(&address).await?;
+                Databases { names, closed, all: true }
+            }
+            ([], Some(name)) => Databases { names: vec![name.to_owned()], ..Databases::default() },
+            (names, _) => Databases { names: names.to_vec(), ..Databases::default() },
         })
     }
 

@@ -158,7 +158,7 @@ impl Pump {
     async fn list_readings(&self, state: &mut State) -> Result<()> {
         let mut readings = VecDeque::new();
         for cluster in state.cluster_names() {
-            let databases = match patiently(|| self.sources.databases(&cluster)).await {
+            let mut databases = match patiently(|| self.sources.databases(&cluster)).await {
                 Ok(databases) => databases,
                 Err(error) if error.kind == Kind::Usage => {
                     return Err(error.within(format!("cluster {cluster}")));
@@ -173,6 +173,8 @@ impl Pump {
                 in_lake.into_iter().filter(|id| id.cluster == cluster).map(|id| id.database).collect();
             dropped.retain(|name| !databases.names.contains(name));
             dropped.dedup();
+            // A database that cannot be read has not left, so it is tried, and fails.
+            databases.names.extend(dropped.extract_if(.., |name| databases.closed.contains(name)));
 
             let known = |name: &String| databases.names.contains(name) || dropped.contains(name);
             if let Some(table) =

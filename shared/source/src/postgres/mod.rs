@@ -38,6 +38,11 @@ const PROBES: usize = 16;
 
 /// The databases that the role may connect to, without templates and Amazon's own.
 pub async fn databases(address: &Address) -> Result<Vec<String>> {
+    Ok(open_and_closed_databases(address).await?.0)
+}
+
+/// The [`databases`], and the others that exist.
+pub async fn open_and_closed_databases(address: &Address) -> Result<(Vec<String>, Vec<String>)> {
     let first = address.with_database(address.database().unwrap_or("postgres"));
     let mut connection = match Connection::open(&first, None).await {
         Err(error) if error.kind == Kind::Failed && address.database().is_none() => {
@@ -46,9 +51,14 @@ pub async fn databases(address: &Address) -> Result<Vec<String>> {
         opened => opened?,
     };
     // A limit of -2 marks a database that is half dropped.
-    let sql = "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate AND datconnlimit <> -2
-        AND datname <> 'rdsadmin' AND has_database_privilege(oid, 'CONNECT') ORDER BY datname";
-    connection.query(sql).await?.iter().map(|row| row.try_get(0).map_err(Error::failed)).collect()
+    let sql = "SELECT datname::text, datallowconn AND NOT datistemplate AND datname <> 'rdsadmin'
+        AND has_database_privilege(oid, 'CONNECT') IS TRUE FROM pg_database WHERE datconnlimit <> -2 ORDER BY datname";
+    let (mut open, mut closed) = (Vec::new(), Vec::new());
+    for row in connection.query(sql).await? {
+        let list = if row.try_get(1).map_err(Error::failed)? { &mut open } else { &mut closed };
+        list.push(row.try_get(0).map_err(Error::failed)?);
+    }
+    Ok((open, closed))
 }
 
 /// One database at one moment, read over one connection.

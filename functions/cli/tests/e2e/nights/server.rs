@@ -53,7 +53,7 @@ impl Server {
 #[async_trait]
 impl Sources for Server {
     async fn databases(&self, _: &str) -> Result<Databases> {
-        Ok(Databases { names: vec!["db".to_owned()], all: false })
+        Ok(Databases { names: vec!["db".to_owned()], ..Databases::default() })
     }
 
     async fn hold(&self, pass: &Pass) -> Result<bool> {
