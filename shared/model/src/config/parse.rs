@@ -6,7 +6,8 @@ use super::{ClusterConfig, Config, Sensitive, TableConfig};
 use crate::names::{check_label, did_you_mean};
 use crate::{ByteSize, Error, Result, TableId};
 
-pub const MAX_CONFIG_BYTES: usize = 4 << 20;
+/// Room for thousands of tables. The parser can take a hundred times this much memory.
+pub const MAX_CONFIG_BYTES: usize = 1 << 20;
 
 impl Config {
     /// The configuration of `run --from URL --to LAKE`: every table, as it is.
@@ -110,6 +111,11 @@ fn explain(message: &str) -> String {
             "there is no setting {wrong:?} here.{suggestion} This section takes: {}",
             known.join(", ")
         );
+    }
+    if let Some(wrong) = message.strip_prefix("failed to parse timezone: ") {
+        let suggestion =
+            did_you_mean(wrong.trim_matches('\''), chrono_tz::TZ_VARIANTS.map(chrono_tz::Tz::name));
+        return format!("there is no time zone {wrong}.{suggestion} Use a name from the IANA database");
     }
     // A misplaced connection string would be quoted whole.
     match message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected ")) {
