@@ -131,6 +131,7 @@ pub fn restore(report: &Report, executed: bool) -> String {
         );
     }
     text + &match (executed, counted().any(|(_, counts)| counts.restored + counts.replaced > 0)) {
+        (_, false) if !report.succeeded() => "Nothing was restored.\n".to_owned(),
         (_, false) => "There is nothing to restore.\n".to_owned(),
         (false, true) => "Nothing was changed. Add --execute to restore.\n".to_owned(),
         (true, true) => format!("To undo this: datapump restore --export {} --execute\n", report.export),

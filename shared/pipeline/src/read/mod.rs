@@ -6,7 +6,7 @@ mod tables;
 use std::io::{Seek, Write};
 use std::sync::Arc;
 
-use datapump_model::{Kind, Result};
+use datapump_model::{Error, Kind, Result, TableId};
 pub use datapump_sql::Format;
 use serde::Serialize;
 
@@ -55,7 +55,7 @@ impl Pump {
         out: &mut (dyn Write + Send),
     ) -> Result<Reading> {
         let (held, reading) = restarting(|| async {
-            let tables = Arc::new(LakeTables::new(self.lake.clone(), self.lake_tables(scope).await?));
+            let tables = Arc::new(LakeTables::new(self.lake.clone(), self.tables_to_read(scope).await?));
             let answer =
                 datapump_sql::query(sql, tables, self.lake.store().clone(), self.query_memory()).await?;
             let mut held = tempfile::spooled_tempfile(ANSWER_IN_MEMORY);
@@ -96,6 +96,16 @@ impl Pump {
         })
         .await?;
         hand_over(held, out).map(|()| rows)
+    }
+
+    /// A mistyped address must not pass for a lake in which nothing happened.
+    async fn tables_to_read(&self, scope: &Scope) -> Result<Vec<TableId>> {
+        let tables = self.lake_tables(scope).await?;
+        if tables.is_empty() {
+            let empty = Error::usage(format!("the lake {} has no tables to read", self.lake.address()));
+            return Err(empty.advise("Check its address, or do a run first"));
+        }
+        Ok(tables)
     }
 
     fn query_memory(&self) -> usize {

@@ -31,7 +31,7 @@ impl Pump {
         if let Some(export) = export {
             self.check_export_id(export).await?;
         }
-        let (manifests, unreadable) = self.lake.heads(self.lake_tables(scope).await?).await?;
+        let (manifests, unreadable) = self.lake.heads(self.tables_to_read(scope).await?).await?;
         if let Some((id, error)) = unreadable.into_iter().next() {
             return Err(error.within(id));
         }

@@ -168,6 +168,7 @@ impl Pump {
         let mut tables = self.lake_tables(&state.scope).await?;
         tables.retain(|id| state.clusters.contains_key(&id.cluster));
         let (mut surveys, mut known) = (self.lake.survey(tables).await?, BTreeSet::new());
+        let mut misuse = None;
         while let Some((id, surveyed)) = surveys.next().await {
             let time_zone =
                 state.clusters.get(&id.cluster).map(|cluster| cluster.time_zone).unwrap_or_default();
@@ -189,8 +190,15 @@ impl Pump {
             match job {
                 Ok(job) => state.jobs.extend(job),
                 Err(error) if error.kind == Kind::Passing => return Err(error),
-                Err(error) => state.fail(&id, error),
+                Err(error) => {
+                    misuse = misuse.or((error.kind == Kind::Usage).then(|| error.clone().within(&id)));
+                    state.fail(&id, error);
+                }
             }
+        }
+        // A condition may suit only some of the tables. One that suits none is wrong usage.
+        if let Some(error) = misuse.filter(|_| state.jobs.is_empty()) {
+            return Err(error);
         }
         if state.jobs.is_empty() && state.report.tables.is_empty() {
             let suggestion = did_you_mean(export, &known);

@@ -35,7 +35,9 @@ impl TablePlan {
             return Err(problem.clone());
         }
         check_names(table, settings)?;
-        let at = |setting: &'static str| move |error: Error| error.within(settings.place(setting));
+        let at = |setting: &'static str| {
+            move |error: Error| mention_exclusion(error, settings).within(settings.place(setting))
+        };
         let mut wanted = Vec::new();
         for column in table.columns.iter().filter(|column| !settings.exclude_columns.contains(&column.name)) {
             let chosen = settings.types.get(&column.name);
@@ -82,6 +84,17 @@ impl TablePlan {
         let columns: Vec<_> =
             self.shape.columns.iter().map(|c| (c.id, &c.name, &c.data_type, &c.source_type)).collect();
         datapump_model::digest(&(columns, &self.shape.layout, &self.sort))
+    }
+}
+
+/// Expressions do not see excluded columns, and "there is no column" alone would puzzle.
+fn mention_exclusion(error: Error, settings: &TableConfig) -> Error {
+    match settings.exclude_columns.iter().find(|name| error.message.contains(&format!("no column {name:?}")))
+    {
+        Some(name) => {
+            Error::failed(format!("column {name:?} is in exclude_columns, so it cannot be used here"))
+        }
+        None => error,
     }
 }
 

@@ -151,10 +151,19 @@ impl Pump {
             budget: self.capacity.budget,
         };
         let span = tracing::info_span!("table", cluster = item.table.cluster, table = %item.table);
-        let mut pauses = Pauses::default();
+        let (mut pauses, mut first) = (Pauses::default(), None);
         loop {
             match self.do_op(item, task.pass.as_ref(), source, &staging).instrument(span.clone()).await {
-                Err(error) if pauses.wait_after(&error).await => *source = None,
+                Err(error) if pauses.wait_after(&error).await => {
+                    (*source, first) = (None, first.or(Some(error)))
+                }
+                // What ended the first attempt may have ended the snapshot too, and is then the real cause.
+                Err(error)
+                    if error.kind == Kind::Failed
+                        && let Some(first) = first =>
+                {
+                    return Err(error.within(format!("{first}. Another attempt failed too")));
+                }
                 outcome => return outcome,
             }
         }

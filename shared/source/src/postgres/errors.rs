@@ -8,7 +8,10 @@ use super::Address;
 
 pub fn snapshot_lost() -> Error {
     Error::failed("the run's snapshot is gone: the connection that held it ended, or this is another server")
-        .advise("Run again, against one instance and not through a pooler or a reader endpoint")
+        .advise(
+            "Run again, against one instance and not through a pooler or a reader endpoint. A standby needs \
+         hot_standby_feedback on",
+        )
 }
 
 pub fn table_changed() -> Error {
