@@ -2,6 +2,20 @@
 //! It is one test binary because each one takes long to link.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod commands;
+mod guards;
+mod history_rows;
+mod history_schema;
+mod kills;
+mod limits;
 mod main_job;
+mod memory;
 mod nights;
+mod one_moment;
+mod ordinary_nights;
+mod partitions;
+mod restore;
 mod scene;
+mod selection;
+mod steps;
+mod values;

@@ -1,0 +1,110 @@
+//! Any table fits: memory decides how many batches there are, never whether the run succeeds.
+
+use std::collections::BTreeSet;
+
+use datapump_testkit::Judge;
+
+use crate::scene::{Ran, Scene};
+use crate::steps::{MB, by};
+
+/// A run whose whole process must stay within this much memory and 256 open files.
+#[track_caller]
+pub fn run_within(scene: &Scene, megabytes: u64) -> Ran {
+    let memory = format!("{megabytes}MB");
+    let args = ["run", "--json", "--memory", &memory, "--workers", "2"];
+    let (ran, peak) = scene.confined(&["--open-files", "256", "--cpu-seconds", "300"], &args);
+    println!("peak {} MB of {memory}", peak / MB);
+    assert!(peak <= megabytes * MB, "the process held {} MB: {ran:#?}", peak / MB);
+    ran
+}
+
+/// One value that DuckDB computes from a table's files.
+fn from_files(scene: &Scene, area: &str, table: &str, sql: &str) -> String {
+    let files = format!("read_parquet('{}/**/*.parquet')", scene.area(area, table).display());
+    Judge::shared().sql(&sql.replace('$', &files))[0][0].clone().unwrap()
+}
+
+fn scattered(scene: &Scene) {
+    let column = |n: usize| [format!("id * {n} AS c{n}"), format!("md5(id || '{n}') AS c{n}")][n % 2].clone();
+    scene.db.execute(&format!(
+        "CREATE TABLE wide AS SELECT id, id % 3000 AS k, {} FROM generate_series(1, 30000) id",
+        (2..40).map(column).collect::<Vec<_>>().join(", ")
+    ));
+    scene.configure_table("wide", &(by("k", "k") + "replace_direct_copy = true"));
+}
+
+#[test]
+fn thousands_of_scattered_partitions_are_one_file_each_in_more_batches_the_wider_the_table() {
+    let scene = Scene::new("");
+    scattered(&scene);
+    scene.db.execute("CREATE TABLE narrow AS SELECT id, k, c2 FROM wide");
+    let settings = by("k", "k") + "replace_direct_copy = true";
+    scene.configure_tables(&[("wide", &settings), ("narrow", &settings)]);
+    let ran = run_within(&scene, 256).ok();
+    assert!(ran.count("wide", "batches") > ran.count("narrow", "batches"), "{ran:#?}");
+    let directories = scene.directories("catalog", "wide");
+    assert_eq!((directories.len(), BTreeSet::from_iter(&directories).len()), (3000, 3000));
+    let right =
+        "SELECT count(DISTINCT id) FROM $ WHERE k = id % 3000 AND c38 = id * 38 AND c39 = md5(id || '39')";
+    assert_eq!(from_files(&scene, "catalog", "wide", right), "30000");
+}
+
+#[test]
+fn thousands_of_scattered_partitions_fit_on_s3_too() {
+    let scene = Scene::on_s3("");
+    scattered(&scene);
+    assert_eq!(run_within(&scene, 256).ok().count("wide", "rows"), 30_000);
+    let keys = scene.bucket.as_ref().unwrap().keys("pump/catalog/");
+    let directories: BTreeSet<_> = keys.iter().map(|key| key.rsplit_once('/').unwrap().0).collect();
+    assert_eq!((keys.len(), directories.len()), (3000, 3000));
+    assert_eq!(scene.query("SELECT sum(c2) FROM {db}.wide WHERE k = 7"), ["270140"]);
+}
+
+#[test]
+fn long_values_that_add_up_to_more_than_the_memory_arrive_whole() {
+    let scene = Scene::new(
+        "CREATE VIEW scans AS SELECT n AS id, repeat(md5(n::text), 250000) AS body FROM generate_series(1, 40) n",
+    );
+    scene.configure_table("scans", &(by("p", "id % 3") + "replace_direct_copy = true"));
+    run_within(&scene, 256).ok();
+    let right = "SELECT count(DISTINCT id) FROM $ WHERE body = repeat(md5(id::text), 250000)";
+    assert_eq!(from_files(&scene, "catalog", "scans", right), "40");
+}
+
+#[test]
+fn a_sort_larger_than_the_memory_spills() {
+    let scene = Scene::new(
+        "CREATE VIEW notes AS SELECT n AS id, nullif(n * 7919 % 1000, 5) AS rank, repeat(md5(n::text), 125) AS body
+         FROM generate_series(1, 50000) n",
+    );
+    scene.configure_table("notes", "sort_by = ['rank DESC NULLS LAST', 'id']");
+    run_within(&scene, 256).ok();
+    assert_eq!(scene.files("catalog", "notes").len(), 1);
+    let in_place = "SELECT count(*) FROM (SELECT file_row_number + 1 = row_number() OVER (ORDER BY rank DESC NULLS LAST, id)
+        AS ok FROM $ WHERE body = repeat(md5(id::text), 125)) WHERE ok";
+    assert_eq!(from_files(&scene, "catalog", "notes", in_place), "50000");
+}
+
+#[test]
+fn one_row_is_merged_into_a_history_larger_than_the_memory() {
+    let rows = |of: &str| {
+        format!(
+            "CREATE OR REPLACE VIEW t AS SELECT md5(n::text) AS id, yr, repeat(md5(n::text), 250) AS body FROM {of}"
+        )
+    };
+    let scene = Scene::new(&rows("(SELECT n, n % 40 AS yr FROM generate_series(1, 25000) n) all_rows"));
+    let settings =
+        "replace_direct_copy = true\nkeep_history = true\nupdate_changed_rows = true\nkey = ['id']";
+    scene.configure_table("t", &(by("p", "yr") + settings));
+    run_within(&scene, 256).ok();
+    let before = scene.files("longterm", "t");
+    scene.db.execute(&rows("(VALUES (777, 50)) one(n, yr)"));
+    assert_eq!(run_within(&scene, 256).ok().count("t", "rows_replaced"), 1);
+    let after = scene.files("longterm", "t");
+    assert_eq!(before.iter().filter(|file| !after.contains(file)).count(), 1);
+    assert_eq!(
+        from_files(&scene, "longterm", "t", "SELECT count(*) FROM $ WHERE body = repeat(id, 250)"),
+        "25000"
+    );
+    assert_eq!(run_within(&scene, 256).ok().status("t"), "unchanged");
+}
