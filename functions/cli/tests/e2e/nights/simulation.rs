@@ -133,7 +133,7 @@ impl Caller {
         self.referee.lock().unwrap().intents.insert(cursor.run.clone(), intent);
         while let Some(step) = self.step(&cursor).await.filter(|_| !self.one_in(150)) {
             cursor = match step {
-                Step::Work { tasks, next } => {
+                Step::Work { tasks, next, .. } => {
                     join_all(tasks.into_iter().map(|task| {
                         self.call(move |pump| {
                             let task = task.clone();
