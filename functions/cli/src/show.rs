@@ -152,7 +152,7 @@ pub fn plan(plan: &Plan) -> String {
         let failure = table.error.iter().map(|error| format!("would fail: {error}"));
         text.extend(
             failure
-                .chain(table.advice.iter().cloned())
+                .chain(table.advice.iter().map(ToString::to_string))
                 .map(|line| format!("{}: {line}\n", name(&table.cluster, &table.table))),
         );
     }

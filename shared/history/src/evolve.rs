@@ -21,6 +21,11 @@ pub(crate) struct Evolution {
     pub relayout: bool,
 }
 
+/// Whether every row of a history of the `old` shape would have to find its directory anew.
+pub fn needs_relayout(old: &Shape, current: &Shape, settings: &TableConfig, time_zone: Tz) -> Result<bool> {
+    Ok(evolve(old, current, settings, time_zone)?.relayout)
+}
+
 pub(crate) fn evolve(
     old: &Shape,
     current: &Shape,

@@ -15,6 +15,7 @@ mod rewriting;
 mod settle;
 
 pub use compare::Selector;
+pub use evolve::needs_relayout;
 pub use night::{Night, Rules};
 pub use op::{Op, Outcome, Waves, out_of_step};
 pub use pick::Pick;

@@ -1,6 +1,7 @@
 //! The words that every other crate speaks: configuration, names, schemas, manifests and reports.
 //! Nothing here does I/O.
 
+mod advice;
 pub mod config;
 mod error;
 mod files;
@@ -15,6 +16,7 @@ mod slices;
 mod token;
 mod types;
 
+pub use advice::Advice;
 pub use error::{Error, Kind, Result};
 pub use files::{Area, DataFile, FileRef, Fingerprint, KeyRange, KeyValue, Written};
 pub use id_set::IdSet;

@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use chrono_tz::Tz;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, OrderBySort};
 use datapump_model::config::PartitionBy;
-use datapump_model::{Column, ColumnType, Error, Layout, PartitionColumn, Result, SortKey};
+use datapump_model::{Advice, Column, ColumnType, Error, Layout, PartitionColumn, Result, SortKey};
 
 use crate::compile::{Compiled, type_name};
 use crate::scope::resolve;
@@ -93,7 +93,7 @@ fn calendar_part(expr: &Expr) -> Option<(Part, &Expr)> {
 }
 
 /// What is legal in a layout but is seldom meant.
-pub fn advice(layout: &Layout) -> Vec<String> {
+pub fn advice(layout: &Layout) -> Vec<Advice> {
     let part_of = |column: &PartitionColumn| Some(calendar_part(&syntax::expression(&column.expr).ok()?)?.0);
     let levels: Vec<_> =
         layout.columns.iter().filter_map(|column| Some((column, part_of(column)?))).collect();
@@ -101,15 +101,11 @@ pub fn advice(layout: &Layout) -> Vec<String> {
     for (index, (column, part)) in levels.iter().enumerate() {
         let mut later = levels.iter().skip(index + 1);
         if let Some((coarser, _)) = later.find(|(other, unit)| other.inputs == column.inputs && unit < part) {
-            advice.push(format!(
-                "partition {0} comes before the coarser {1}, which scatters each {1} over many directories. \
-                 Put {1} first",
-                column.name, coarser.name
-            ));
+            advice.push(Advice::FineBeforeCoarse { fine: column.name.clone(), coarse: coarser.name.clone() });
         }
     }
     for column in layout.columns.iter().filter(|column| column.inputs.is_empty()) {
-        advice.push(format!("partition {} reads no column, so it has one value. Remove it", column.name));
+        advice.push(Advice::ConstantPartition { name: column.name.clone() });
     }
     advice
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::AsArray;
 use datapump_model::config::{PartitionBy, TableConfig};
 use datapump_model::names::{DistinctNames, quote};
-use datapump_model::{ByteSize, Column, ColumnType, MAX_PARTITIONS};
+use datapump_model::{Advice, Column, ColumnType, MAX_PARTITIONS};
 use datapump_source::SourceTable;
 use datapump_write::Capacity;
 use serde::Serialize;
@@ -51,21 +51,23 @@ impl Suggestion {
             .collect();
         let date =
             best_date(columns, sample).filter(|_| rows >= LARGE_ROWS && settings.partition_by.is_empty());
-        Self { partition_by: date.map(|date| Self::by_month(date, columns)).unwrap_or_default(), types }
+        let partition_by = date.and_then(|date| Self::by_month(date, columns, ["year", "month"]));
+        Self { partition_by: partition_by.unwrap_or_default(), types }
     }
 
-    /// Year and month of a date column, under names that no column has.
-    pub fn by_month(date: &Column, columns: &[Column]) -> Vec<PartitionBy> {
+    /// Year and month of a date column, under the `wanted` names or the nearest that no column has.
+    pub fn by_month(date: &Column, columns: &[Column], wanted: [&str; 2]) -> Option<Vec<PartitionBy>> {
+        is_date(date).then_some(())?;
         let mut names = DistinctNames::default();
         columns
             .iter()
             .flat_map(|column| [&column.name, &column.source_name])
             .for_each(|name| _ = names.reserve(name));
-        let level = |unit| PartitionBy {
-            name: names.take(unit),
+        let level = |(unit, name)| PartitionBy {
+            name: names.take(name),
             expr: format!("{unit}({})", quote(&date.source_name)),
         };
-        ["year", "month"].map(level).to_vec()
+        Some(["year", "month"].into_iter().zip(wanted).map(level).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,11 +75,12 @@ impl Suggestion {
     }
 }
 
+fn is_date(column: &Column) -> bool {
+    matches!(column.data_type, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz)
+}
+
 /// The date that says when a row came to be: it is rarely NULL, and does not move the row later.
 fn best_date<'a>(columns: &'a [Column], sample: &Sample) -> Option<&'a Column> {
-    let is_date = |column: &Column| {
-        matches!(column.data_type, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz)
-    };
     let rank = |(at, column): &(usize, &Column)| {
         let nulls: usize = sample.batches.iter().map(|batch| batch.column(*at).null_count()).sum();
         let named =
@@ -120,40 +123,31 @@ pub(super) fn advise(
     plan: &TablePlan,
     decoded: u64,
     capacity: Capacity,
-) -> Vec<String> {
+) -> Vec<Advice> {
     let mut advice = datapump_sql::advice(&plan.shape.layout);
-    let (directories, each) = (preview.directories, ByteSize(decoded / preview.directories.max(1)));
+    let (directories, bytes) = (preview.directories, decoded / preview.directories.max(1));
     if directories > MAX_PARTITIONS as u64 {
-        advice.push(format!("About {directories} directories: a run refuses more than {MAX_PARTITIONS}. Use a coarser expression."));
-    } else if directories >= 1000 && each.0 < SMALL_DIRECTORY_BYTES {
-        advice.push(format!(
-            "About {directories} directories of {each} each before compression. Athena is slow on so many small files: \
-             partition more coarsely, such as by month instead of day."
-        ));
+        advice.push(Advice::TooManyDirectories { directories });
+    } else if directories >= 1000 && bytes < SMALL_DIRECTORY_BYTES {
+        advice.push(Advice::SmallDirectories { directories, bytes });
     }
     if !plan.sort.is_empty() {
-        advice.push(if each.0 < SMALL_DIRECTORY_BYTES {
-            format!("The sort will hardly pay: at {each} a directory is one row group, which Athena reads whole.")
-        } else if each.0 > capacity.budget.gather_bytes() as u64 {
-            format!("The sort does not fit in memory: each directory of {each} is written to staging and read back twice.")
+        advice.push(if bytes < SMALL_DIRECTORY_BYTES {
+            Advice::SortWillNotPay { bytes }
+        } else if bytes > capacity.budget.gather_bytes() as u64 {
+            Advice::SortSpills { bytes }
         } else {
-            "The sort costs one more pass over the rows, through staging.".to_owned()
+            Advice::SortCostsOnePass
         });
     }
     if let [year, month] = &preview.suggestion.partition_by[..] {
-        advice.push(format!(
-            "Worth partitioning, so that Athena reads less: by {} and {}.",
-            year.expr, month.expr
-        ));
+        advice.push(Advice::WorthPartitioning { year: year.expr.clone(), month: month.expr.clone() });
     }
-    for (column, decimal) in &preview.suggestion.types {
-        advice.push(format!("{column:?} is a numeric of no fixed scale, held as text. The sample fits types = {{ {column:?} = \"{decimal}\" }}."));
+    for (column, decimal) in preview.suggestion.types.clone() {
+        advice.push(Advice::NumericAsText { column, decimal });
     }
     if settings.keep_history && plan.key.is_empty() && !settings.append_only {
-        advice.push(
-            "History has no key here, so an update cannot be told from a purge. Set key, or append_only."
-                .to_owned(),
-        );
+        advice.push(Advice::HistoryWithoutKey);
     }
     advice
 }

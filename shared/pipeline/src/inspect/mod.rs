@@ -2,21 +2,25 @@
 
 mod advice;
 mod check;
+mod effects;
 mod init;
 mod preview;
+mod problems;
 mod sample;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use chrono_tz::Tz;
 use datapump_model::config::TableConfig;
-use datapump_model::{Result, Skipped, TableId, unique_token};
+use datapump_model::{Column, Result, Skipped, TableId, unique_token};
 use datapump_source::{Source, SourceTable};
 use serde::Serialize;
 
 pub use advice::Suggestion;
 pub use check::Finding;
+pub use effects::{Effect, effects};
 pub use preview::Preview;
+pub use problems::{Place, Problem};
 pub use sample::Sample;
 
 use crate::run::scope::{self, Fate};
@@ -41,15 +45,20 @@ pub struct Plan {
     pub skipped: Vec<Skipped>,
 }
 
+/// A reading that belongs to no export.
+fn glance(cluster: &str, database: &str) -> Pass {
+    Pass {
+        run: unique_token(),
+        cluster: cluster.to_owned(),
+        database: database.to_owned(),
+        export: String::new(),
+    }
+}
+
 impl Pump {
     pub async fn inspect(&self, cluster: &str, database: &str, scope: &Scope) -> Result<Inspection> {
         let settings = self.config.cluster(cluster)?;
-        let pass = Pass {
-            run: unique_token(),
-            cluster: cluster.to_owned(),
-            database: database.to_owned(),
-            export: String::new(),
-        };
+        let pass = glance(cluster, database);
         let opened = async {
             self.sources.hold(&pass).await?;
             let mut source = self.sources.open(&pass).await?;
@@ -83,6 +92,18 @@ impl Pump {
 
     pub async fn close(&self, inspection: Inspection) -> Result<()> {
         self.sources.release(&inspection.run).await
+    }
+
+    /// Samples a table that an earlier inspection found, in a snapshot that ends with the call.
+    pub async fn sample(&self, table: &SourceTable, columns: &[Column]) -> Result<Sample> {
+        let pass = glance(&table.id.cluster, &table.id.database);
+        let taken = async {
+            self.sources.hold(&pass).await?;
+            let mut source = self.sources.open(&pass).await?;
+            Sample::take(source.as_mut(), table, columns, self.capacity.budget, sample::TIME_LIMIT).await
+        };
+        let taken = taken.await;
+        self.sources.release(&pass.run).await.and(taken)
     }
 
     /// The clusters and databases that a run with this scope would read.

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use datapump_model::config::TableConfig;
-use datapump_model::{Error, Partition, Result, TableId};
+use datapump_model::{Advice, Error, Partition, Result, TableId};
 use datapump_source::SourceTable;
 use datapump_sql::Partitioner;
 use datapump_write::{Capacity, decoded_bytes, partition_cost};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::Sample;
 use super::advice::{self, Suggestion};
@@ -25,7 +25,8 @@ pub struct Preview {
     pub directories_in_memory: u64,
     /// At most. Rows that arrive in partition order are written as they come.
     pub batches: u64,
-    pub advice: Vec<String>,
+    #[serde(serialize_with = "as_sentences")]
+    pub advice: Vec<Advice>,
     #[serde(skip_serializing_if = "Suggestion::is_empty")]
     pub suggestion: Suggestion,
     /// Estimated rows in each partition that the sample has.
@@ -33,6 +34,10 @@ pub struct Preview {
     pub partitions: Vec<(Partition, u64)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+fn as_sentences<S: Serializer>(advice: &[Advice], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(advice.iter().map(Advice::to_string))
 }
 
 impl Preview {

@@ -127,7 +127,9 @@ fn the_number_of_partitions_is_limited() {
 fn fine_before_coarse_earns_advice() {
     let advised = |levels: &[_]| advice(&laid_out(levels, &sales().0).unwrap());
     assert!(
-        advised(&[("mes", "month(sold)"), ("ano", "EXTRACT(YEAR FROM sold)")])[0].contains("Put ano first")
+        advised(&[("mes", "month(sold)"), ("ano", "EXTRACT(YEAR FROM sold)")])[0]
+            .to_string()
+            .contains("Put ano first")
     );
     assert!(advised(&[("ano", "year(sold)"), ("mes", "month(sold)"), ("y", "year(seen)")]).is_empty());
 }
