@@ -19,6 +19,10 @@ const SETTINGS: &str = "
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;
     SET jit = off; SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0;";
 
+/// Without it, a slow view that we gave up on runs to its end. Not every system can notice.
+const NOTICE_HANG_UP: &str =
+    "SELECT set_config('client_connection_check_interval', '1s', false) WHERE version() ~ 'linux';";
+
 /// Tells one running server from every other.
 pub const INSTANCE: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
 
@@ -102,7 +106,7 @@ fn settings(version: &str, options: &str) -> Result<String> {
             "the server is PostgreSQL {version}, and Data Pump needs {OLDEST_VERSION} or later"
         ))
     })?;
-    let mut settings = SETTINGS.to_owned();
+    let mut settings = SETTINGS.to_owned() + NOTICE_HANG_UP;
     if major >= 17 {
         settings += "SET transaction_timeout = 0;";
     }
