@@ -22,16 +22,17 @@ demo: ## Copy a shop's database into a lake, purge the database, and query the h
 	@$(SAFE_AWS) $(PYTHON) -m demo
 
 test: ## Run the tests against a real Postgres and S3 server (ARGS=name runs some)
-	@$(INSTALL) postgres readers moto $(or $(DATAPUMP_TEST_S3),minio)
+	@$(INSTALL) postgres readers moto chromium $(or $(DATAPUMP_TEST_S3),minio)
 	@$(SAFE_AWS) cargo test $(WORKSPACE) --no-fail-fast $(ARGS)
 
 lint: ## Check formatting, lints and types
-	@$(INSTALL) linters readers
+	@$(INSTALL) linters page-linters readers
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	"$(TOOLS)/linters/bin/ruff" format --check
 	"$(TOOLS)/linters/bin/ruff" check
 	"$(TOOLS)/linters/bin/mypy" --strict --python-executable "$(TOOLS)/readers/bin/python"
+	PATH="$(abspath $(TOOLS))/page-linters/bin:$$PATH" sh -c 'cd shared/console/page && biome ci --error-on-warnings && tsc'
 
 bench: ## Time a release build beside DuckDB (ARGS=--help shows the options)
 	@$(INSTALL) postgres readers tpch

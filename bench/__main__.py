@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import chart, contest, database, history
+from bench import chart, console, contest, database, history
 from bench.report import Results
 from bench.workloads import BY_NAME
 from tools.paths import ToolError, datapump_binary, program
@@ -20,8 +20,9 @@ from tools.processes import clean_up_on_signals
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    only = f"default: {', '.join(BY_NAME)}. Only when named: {', '.join(history.CHECKS)}"
-    names = [*BY_NAME, *history.CHECKS]
+    checks = [*history.CHECKS, console.CHECK]
+    only = f"default: {', '.join(BY_NAME)}. Only when named: {', '.join(checks)}"
+    names = [*BY_NAME, *checks]
     parser.add_argument("--only", nargs="+", choices=names, default=[*BY_NAME], metavar="NAME", help=only)
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side; the best counts")
     parser.add_argument("--binary", type=Path, default=datapump_binary("release"))
@@ -55,6 +56,8 @@ def run(arguments: argparse.Namespace) -> Results:
                 common = arguments.binary.resolve(), url, arguments.rounds, Path(scratch)
                 if name in history.CHECKS:
                     results.histories.append(history.run(name, *common))
+                elif name == console.CHECK:
+                    results.answers.extend(console.run(*common))
                 else:
                     results.contests.append(contest.run(BY_NAME[name], *common))
             results.save(file)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tools.paths import POSTGRES, REPOSITORY, make_reachable_folder, program
 from tools.postgres import Cluster, psql
@@ -27,11 +28,16 @@ def server() -> Iterator[str]:
         cluster.configure(quiet | {"maintenance_work_mem": "512MB", "max_wal_size": "4GB"})
     try:
         cluster.start()
-        if not psql(cluster.url(), "-c", f"SELECT 1 FROM pg_database WHERE datname = '{NAME}'"):
-            psql(cluster.url(), "-c", f"CREATE DATABASE {NAME}")
-        yield cluster.url(NAME)
+        yield beside(cluster.url(), NAME)
     finally:
         cluster.stop()
+
+
+def beside(url: str, name: str) -> str:
+    """The URL of another database of the same server, which is made if need be."""
+    if not psql(url, "-c", f"SELECT 1 FROM pg_database WHERE datname = '{name}'"):
+        psql(url, "-c", f"CREATE DATABASE {name}")
+    return urlsplit(url)._replace(path=f"/{name}").geturl()
 
 
 def prepare(url: str, table: str) -> None:

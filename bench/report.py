@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from bench import contest, history
+from bench import console, contest, history
 from bench.workloads import BY_NAME, Ratios
 
 
@@ -14,6 +14,7 @@ class Results:
     setting: str
     contests: list[contest.Result]
     histories: list[history.Result]
+    answers: list[console.Result] = field(default_factory=list)
 
     def save(self, file: Path) -> None:
         file.write_text(json.dumps(asdict(self), indent=2) + "\n")
@@ -25,10 +26,12 @@ class Results:
             contest.Result(**row | {side: contest.Side(**row[side]) for side in ("ours", "duckdb")})
             for row in saved["contests"]
         ]
-        return Results(saved["setting"], contests, [history.Result(**row) for row in saved["histories"]])
+        histories = [history.Result(**row) for row in saved["histories"]]
+        answers = [console.Result(**row) for row in saved.get("answers", [])]
+        return Results(saved["setting"], contests, histories, answers)
 
     def has_faults(self) -> bool:
-        return any(row.faults for row in self.contests) or any(row.faults for row in self.histories)
+        return any(row.faults for rows in (self.contests, self.histories, self.answers) for row in rows)
 
     def markdown(self) -> str:
         parts = [self.setting]
@@ -40,6 +43,9 @@ class Results:
             head = ["20M rows", "first night's CPU over a plain copy's", "peak MB"]
             head += ["files that one correction rewrote", "its wall s", "checks"]
             parts.append(_table(head, [_history_row(result) for result in self.histories]))
+        if self.answers:
+            head = ["console", "first answer s (worst)", "again s (median)", "goal", "checks"]
+            parts.append(_table(head, [_answer_row(result) for result in self.answers]))
         return "\n\n".join(parts)
 
 
@@ -91,3 +97,9 @@ def _history_row(result: history.Result) -> list[str]:
         f"{result.correction_wall:.2f}",
         _checks(result.faults),
     ]
+
+
+def _answer_row(result: console.Result) -> list[str]:
+    verdict = "met" if max(result.first, result.again) < console.GOAL_SECONDS else "missed"
+    goal = f"under {console.GOAL_SECONDS} s: {verdict}"
+    return [result.question, f"{result.first:.2f}", f"{result.again:.2f}", goal, _checks(result.faults)]

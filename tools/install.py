@@ -7,6 +7,7 @@ import argparse
 import fcntl
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,9 @@ OLDEST_POSTGRES = 14
 FALLBACK_POSTGRES = "17"
 MINIO = "minio-server=2025.01.20"
 TRINO = "trino-server=434"
+NODE = "nodejs=22"
+PAGE_LINTERS = ["typescript@7.1.2", "@biomejs/biome@2.6.12"]
+CHROMIUMS = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"]
 
 
 def ensure(tool: str, pins: str, needed_program: str, build: Callable[[Path], None]) -> None:
@@ -82,6 +86,48 @@ def postgres() -> None:
     ensure(POSTGRES, spec, "postgres", build)
 
 
+def installed_chromium() -> str | None:
+    setting = os.environ.get("DATAPUMP_CHROMIUM")
+    return next(filter(None, map(shutil.which, [setting] if setting else CHROMIUMS)), None)
+
+
+def chromium() -> None:
+    virtual_environment("playwright")
+    if not installed_chromium() and os.geteuid() == 0 and shutil.which("apt-get"):
+        quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        for action in ["update"], ["install", "--yes", "--no-install-recommends", "chromium"]:
+            subprocess.run(["apt-get", "-qq", *action], check=True, env=quiet, stdout=subprocess.DEVNULL)
+    found = installed_chromium() or sys.exit(
+        "The console's tests need Chromium or Chrome. Install one (on Debian: sudo apt-get install "
+        "chromium), or set DATAPUMP_CHROMIUM to its program."
+    )
+
+    def build(folder: Path) -> None:
+        # Not a link: some of these programs look for their files beside the name that started them.
+        (folder / "bin").mkdir(parents=True)
+        (folder / "bin" / "chromium").write_text(f'#!/bin/sh\nexec {shlex.quote(found)} "$@"\n')
+        (folder / "bin" / "chromium").chmod(0o755)
+
+    ensure("chromium", found, "chromium", build)
+
+
+def page_linters() -> None:
+    def build(folder: Path) -> None:
+        from_conda_forge(folder, [NODE])
+        path = os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+        options = [
+            "--global",
+            f"--prefix={folder}",
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--silent",
+        ]
+        subprocess.run(["npm", "install", *options, *PAGE_LINTERS], check=True, env=path)
+
+    ensure("page-linters", " ".join([NODE, *PAGE_LINTERS]), "tsc", build)
+
+
 INSTALLERS: dict[str, Callable[[], None]] = {
     "postgres": postgres,
     "readers": lambda: virtual_environment("readers"),
@@ -90,6 +136,8 @@ INSTALLERS: dict[str, Callable[[], None]] = {
     "moto": lambda: virtual_environment("moto"),
     "trino": lambda: ensure("trino", TRINO, "java", lambda folder: from_conda_forge(folder, [TRINO])),
     "linters": lambda: virtual_environment("linters"),
+    "page-linters": page_linters,
+    "chromium": chromium,
     "tpch": lambda: virtual_environment("tpch"),
 }
 

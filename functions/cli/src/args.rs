@@ -157,6 +157,16 @@ Examples:
         #[arg(long)]
         execute: bool,
     },
+    /// Serve a page that sets partitions up, starts runs and shows the lake
+    #[command(after_help = "Example:\n  datapump console --config s3://acme-lake/pump/datapump.toml")]
+    Console {
+        /// The port on 127.0.0.1 [default: any that is free]
+        #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+        port: u16,
+        /// Also offer to start runs on this state machine
+        #[arg(long, value_name = "ARN", env = "DATAPUMP_STATE_MACHINE")]
+        state_machine: Option<String>,
+    },
     /// Print the JSON Schema of the configuration, for editors
     Schema,
     /// Print a completion script for a shell

@@ -69,6 +69,9 @@ pub async fn execute(Cli { command, common }: Cli, capacity: Capacity) -> Result
             }
             Ok(true)
         }
+        Command::Console { port, state_machine } => {
+            crate::console::serve(&common, capacity, port, state_machine).await.map(|()| true)
+        }
         Command::Schema => {
             output::result(&schemars::schema_for!(Config), true, |_| String::new()).map(|()| true)
         }

@@ -3,6 +3,7 @@
 mod args;
 mod bars;
 mod commands;
+mod console;
 mod output;
 mod show;
 mod wiring;

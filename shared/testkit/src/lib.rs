@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod background;
+mod browser;
 mod database;
 mod faults;
 mod judge;
@@ -12,6 +13,7 @@ mod postgres;
 mod s3;
 mod script;
 
+pub use browser::Browser;
 pub use database::{Database, Rows, Session};
 pub use faults::{Fault, FaultyStore, Operation, Verb};
 pub use judge::Judge;

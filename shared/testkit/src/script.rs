@@ -23,9 +23,14 @@ enum Reply<T> {
 
 impl Script {
     pub(crate) fn start(module: &str) -> Self {
+        Self::start_in("readers", module)
+    }
+
+    /// With the Python environment that `make tools` installs under this name.
+    pub(crate) fn start_in(environment: &str, module: &str) -> Self {
         let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
         let tools = std::env::var_os("DATAPUMP_TOOLS").filter(|folder| !folder.is_empty());
-        let python = repository.join(tools.unwrap_or(".tools".into())).join("readers/bin/python");
+        let python = repository.join(tools.unwrap_or(".tools".into())).join(environment).join("bin/python");
         let mut child = Command::new(&python)
             .args(["-m", module])
             .current_dir(repository)

@@ -4,6 +4,7 @@
 
 mod config;
 mod logins;
+mod replace;
 mod secret;
 mod tls;
 
@@ -18,6 +19,7 @@ use datapump_pipeline::{Capacity, Holder, LiveSources, OwnHolder, Pump};
 
 pub use config::{parse_config, read_config};
 pub use logins::{address_as, logins};
+pub use replace::replace_config;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {

@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod commands;
+mod console;
 mod guards;
 mod history_rows;
 mod history_schema;

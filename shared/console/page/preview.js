@@ -1,0 +1,50 @@
+// What a draft would make of the table.
+
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { about, count, percent } from "./format.js";
+import { t } from "./text.js";
+import { note } from "./widgets.js";
+
+/**
+ * @param {string} value
+ * @param {string} caption
+ */
+export const figure = (value, caption) =>
+  h("div", "figure", h("strong", {}, value), " ", h("span", {}, caption));
+
+/** @param {Estimate} estimate */
+export function previewOf(estimate) {
+  const { directories, batches, query, paths } = estimate;
+  const inMemory = estimate.directories_in_memory;
+  /** @param {string} path */
+  const line = (path) => h("div", {}, "  ", h("b", {}, path), "*.parquet");
+  const lines = paths.map((path, at) => [at === 2 && directories > 3 && h("div", {}, "  …"), line(path)]);
+  return [
+    h("div", "title", h("h2", {}, t.preview), h("span", "hint", t.sampled(estimate.sampled_rows))),
+    estimate.sampled_rows === 0 && note("warn", t.noSample),
+    h(
+      "div",
+      "figures",
+      figure(count(directories), t.directories(directories)),
+      figure(inMemory < 10_000 ? count(inMemory) : about(inMemory), t.inMemory(estimate.memory)),
+      figure(count(batches), t.batches(batches)),
+    ),
+    query && chart(estimate.bars, t.aboutRows),
+    h("section", {}, h("h3", {}, t.examplePaths), h("pre", "paths", h("div", {}, estimate.folder), lines)),
+    query
+      ? h(
+          "section",
+          {},
+          h("h3", {}, t.prunedQuery),
+          h("pre", "query", query.sql),
+          h(
+            "div",
+            "share",
+            h("progress", { value: query.share, "aria-hidden": "true" }),
+            t.reads(percent(query.share)),
+          ),
+        )
+      : estimate.sampled_rows > 0 && h("p", "hint", t.readsAll),
+  ];
+}

@@ -1,0 +1,94 @@
+//! What the page can ask. Every call is a POST of JSON; page/types.d.ts has the answers' shapes.
+
+mod lake;
+mod preview;
+mod runs;
+mod settings;
+mod sources;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use datapump_model::{Error, Kind, Result, TableId};
+use datapump_pipeline::{Pump, Scope};
+use serde_json::{Value, json};
+
+use crate::Host;
+use crate::job::Jobs;
+
+pub struct App {
+    host: Box<dyn Host>,
+    seen: sources::Seen,
+    pub jobs: Jobs,
+}
+
+impl App {
+    pub fn new(host: Box<dyn Host>) -> Self {
+        Self { host, seen: sources::Seen::new(), jobs: Jobs::default() }
+    }
+
+    /// For reading, by the configuration as it is now.
+    pub async fn pump(&self) -> Result<Pump> {
+        self.host.pump(&self.host.load().await?, false).await
+    }
+}
+
+pub fn routes(app: Arc<App>) -> Router {
+    Router::new()
+        .route("/settings", post(settings::list))
+        .route("/effects", post(settings::effects))
+        .route("/save", post(settings::save))
+        .route("/databases", post(sources::databases))
+        .route("/catalog", post(sources::catalog))
+        .route("/table", post(sources::table))
+        .route("/forget", post(sources::forget))
+        .route("/preview", post(preview::preview))
+        .route("/lake", post(lake::tables))
+        .route("/contents", post(lake::contents))
+        .route("/changes", post(lake::changes))
+        .route("/runs", post(runs::list))
+        .route("/report", post(runs::report))
+        .route("/job", post(runs::job))
+        .route("/run", post(runs::start))
+        .route("/restore", post(runs::restore))
+        .with_state(app)
+}
+
+type Shared = State<Arc<App>>;
+type Answer = Result<Json<Value>, Refusal>;
+
+enum Refusal {
+    Error(Error),
+    /// Someone else changed what the page was about to save.
+    Conflict,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, error) = match self {
+            Self::Conflict => (StatusCode::CONFLICT, Error::failed("someone else changed these settings")),
+            Self::Error(error) if error.kind == Kind::Usage => (StatusCode::BAD_REQUEST, error),
+            Self::Error(error) => (StatusCode::INTERNAL_SERVER_ERROR, error),
+        };
+        (status, Json(json!(error))).into_response()
+    }
+}
+
+/// A scope of this one table. A `*` in its name would take others in too.
+async fn only(pump: &Pump, id: &TableId) -> Result<Scope> {
+    let scope = Scope { cluster: Some(id.cluster.clone()), tables: vec![id.lake_name()] };
+    match pump.lake.table_ids().await?.into_iter().find(|other| other != id && scope.covers(other)) {
+        Some(other) => Err(Error::usage(format!("the name {id} also matches {other}. Rename the table"))),
+        None => Ok(scope),
+    }
+}

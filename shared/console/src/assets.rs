@@ -1,0 +1,47 @@
+//! The page's files, which are part of the binary.
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+
+macro_rules! embed {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../page/", $name)))),*]
+    };
+}
+
+const FILES: &[(&str, &str)] = embed![
+    "index.html",
+    "icon.svg",
+    "base.css",
+    "frame.css",
+    "views.css",
+    "api.js",
+    "chart.js",
+    "dom.js",
+    "editor.js",
+    "en.js",
+    "fields.js",
+    "format.js",
+    "main.js",
+    "overrides.js",
+    "partitions.js",
+    "preview.js",
+    "pt.js",
+    "runs.js",
+    "tables.js",
+    "text.js",
+    "widgets.js",
+];
+
+pub fn routes(root: &str) -> Router {
+    FILES.iter().fold(Router::new(), |router, &(name, content)| {
+        let (path, media_type) = match name.rsplit('.').next() {
+            Some("html") => ("", "text/html; charset=utf-8"),
+            Some("css") => (name, "text/css; charset=utf-8"),
+            Some("svg") => (name, "image/svg+xml"),
+            _ => (name, "text/javascript; charset=utf-8"),
+        };
+        router.route(&format!("{root}{path}"), get(async move || ([(CONTENT_TYPE, media_type)], content)))
+    })
+}
