@@ -8,6 +8,14 @@ WORKSPACE := --workspace --locked
 # Replaces the caller's AWS settings, so that nothing here can reach a real account.
 SAFE_AWS := env $(addprefix -u ,$(filter-out AWS_LC_%,$(filter AWS_%,$(.VARIABLES)))) $(shell cat tools/aws.env)
 
+FUNCTIONS := planner worker finalizer snapshot
+CARGO_LAMBDA := PATH="$(abspath $(TOOLS))/cargo-lambda/bin:$$PATH" cargo lambda
+RDS_AUTHORITIES ?= dist/rds-authorities.pem
+STACK ?= datapump
+IMAGE ?= datapump-worker
+CONFIG ?= datapump.toml
+
+.PHONY: lambda image deploy local
 .PHONY: help tools demo test lint bench
 
 help: ## List these commands
@@ -22,19 +30,47 @@ demo: ## Copy a shop's database into a lake, purge the database, and query the h
 	@$(SAFE_AWS) $(PYTHON) -m demo
 
 test: ## Run the tests against a real Postgres and S3 server (ARGS=name runs some)
-	@$(INSTALL) postgres readers moto chromium $(or $(DATAPUMP_TEST_S3),minio)
+	@$(INSTALL) postgres readers moto chromium ministack $(or $(DATAPUMP_TEST_S3),minio)
+	@# Tests deploy the functions' binaries, which `cargo test` alone does not build.
+	cargo build $(WORKSPACE) --all-targets
 	@$(SAFE_AWS) cargo test $(WORKSPACE) --no-fail-fast $(ARGS)
 
 lint: ## Check formatting, lints and types
-	@$(INSTALL) linters page-linters readers
+	@$(INSTALL) linters page-linters readers cfn-lint asl-validator
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	"$(TOOLS)/linters/bin/ruff" format --check
 	"$(TOOLS)/linters/bin/ruff" check
 	"$(TOOLS)/linters/bin/mypy" --strict --python-executable "$(TOOLS)/readers/bin/python"
 	PATH="$(abspath $(TOOLS))/page-linters/bin:$$PATH" sh -c 'cd shared/console/page && biome ci --error-on-warnings && tsc'
+	@$(SAFE_AWS) "$(TOOLS)/cfn-lint/bin/cfn-lint" template.yaml
+	"$(TOOLS)/asl-validator/bin/node" "$(TOOLS)/asl-validator/bin/asl-validator" --json-path infra/state-machine.json
 
 bench: ## Time a release build beside DuckDB (ARGS=--help shows the options)
 	@$(INSTALL) postgres readers tpch
 	cargo build $(WORKSPACE) --bin datapump --release
 	@$(SAFE_AWS) $(PYTHON) -m bench $(ARGS)
+
+dist/rds-authorities.pem:
+	curl --fail --silent --show-error --create-dirs --remove-on-error --output $@ \
+		https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem
+
+# cargo-lambda's own optimisations would replace the release profile, and take several times as long.
+lambda: $(RDS_AUTHORITIES) ## Build the four functions' zips into dist/
+	@$(INSTALL) cargo-lambda
+	CARGO_PROFILE_RELEASE_STRIP=symbols $(CARGO_LAMBDA) build $(WORKSPACE) $(addprefix --bin ,$(FUNCTIONS)) \
+		--release --x86-64 --disable-optimizations --output-format zip --lambda-dir dist \
+		--include rds-authorities.pem:$(RDS_AUTHORITIES)
+
+image: lambda ## Build the worker's image for Fargate (IMAGE=name)
+	$(PYTHON) -m zipfile --extract dist/worker/bootstrap.zip dist/image
+	chmod 755 dist/image/bootstrap
+	docker build --platform linux/amd64 --file infra/Dockerfile --tag $(IMAGE) dist/image
+
+deploy: lambda ## Deploy to your AWS account with the SAM CLI (STACK=name PARAMETERS="Name=value ...")
+	sam deploy --stack-name $(STACK) --resolve-s3 --capabilities CAPABILITY_IAM --no-fail-on-empty-changeset \
+		$(if $(PARAMETERS),--parameter-overrides $(PARAMETERS)) $(ARGS)
+
+local: ## Serve the functions on 127.0.0.1:9000 (CONFIG=file)
+	@$(INSTALL) cargo-lambda
+	DATAPUMP_CONFIG="$(CONFIG)" $(CARGO_LAMBDA) watch --invoke-address 127.0.0.1 --wait --ignore-changes $(ARGS)

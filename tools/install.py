@@ -19,6 +19,7 @@ from tools.paths import PG_VERSION, POSTGRES, REPOSITORY, TOOLS, make_reachable_
 OLDEST_POSTGRES = 14
 FALLBACK_POSTGRES = "17"
 MINIO = "minio-server=2025.01.20"
+ASL_VALIDATOR = "asl-validator@4.0.0"
 TRINO = "trino-server=434"
 NODE = "nodejs=22"
 PAGE_LINTERS = ["typescript@7.1.2", "@biomejs/biome@2.6.12"]
@@ -111,7 +112,7 @@ def chromium() -> None:
     ensure("chromium", found, "chromium", build)
 
 
-def page_linters() -> None:
+def node_packages(tool: str, packages: Sequence[str], needed_program: str) -> None:
     def build(folder: Path) -> None:
         from_conda_forge(folder, [NODE])
         path = os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
@@ -123,9 +124,9 @@ def page_linters() -> None:
             "--no-fund",
             "--silent",
         ]
-        subprocess.run(["npm", "install", *options, *PAGE_LINTERS], check=True, env=path)
+        subprocess.run(["npm", "install", *options, *packages], check=True, env=path)
 
-    ensure("page-linters", " ".join([NODE, *PAGE_LINTERS]), "tsc", build)
+    ensure(tool, " ".join([NODE, *packages]), needed_program, build)
 
 
 INSTALLERS: dict[str, Callable[[], None]] = {
@@ -136,8 +137,11 @@ INSTALLERS: dict[str, Callable[[], None]] = {
     "moto": lambda: virtual_environment("moto"),
     "trino": lambda: ensure("trino", TRINO, "java", lambda folder: from_conda_forge(folder, [TRINO])),
     "linters": lambda: virtual_environment("linters"),
-    "page-linters": page_linters,
+    "page-linters": lambda: node_packages("page-linters", PAGE_LINTERS, "tsc"),
     "chromium": chromium,
+    "cfn-lint": lambda: virtual_environment("cfn-lint"),
+    "asl-validator": lambda: node_packages("asl-validator", [ASL_VALIDATOR], "asl-validator"),
+    "cargo-lambda": lambda: virtual_environment("cargo-lambda"),
     "tpch": lambda: virtual_environment("tpch"),
 }
 

@@ -22,7 +22,7 @@ pub use memory::{capacity_for, default_memory};
 pub use progress::{Event, Progress, Silent};
 pub use pump::{Pump, Scope};
 pub use relay::{Relay, RelayedHolder, Seat};
-pub use run::{Command, Cursor, Origin, Request, Role, Step, run_folder};
+pub use run::{Command, Cursor, Origin, Request, Role, Step, report_path, run_folder};
 pub use sources::{Databases, LiveSources, Logins, Pass, Sources};
 pub use table::TablePlan;
 pub use work::TaskRef;

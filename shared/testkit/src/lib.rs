@@ -12,6 +12,7 @@ mod moto;
 mod postgres;
 mod s3;
 mod script;
+mod stack;
 
 pub use browser::Browser;
 pub use database::{Database, Rows, Session};
@@ -20,4 +21,5 @@ pub use judge::Judge;
 pub use moto::Moto;
 pub use postgres::{Postgres, PostgresOptions};
 pub use s3::{Bucket, S3Server, safe_aws_env};
+pub use stack::{Stack, eventually};
 pub use {fastrand, proptest, tempfile};

@@ -7,6 +7,7 @@ use aws_config::SdkConfig;
 use serde_json::json;
 
 use crate::S3Server;
+use crate::background::wait;
 use crate::script::Script;
 
 pub struct Moto {
@@ -43,6 +44,14 @@ impl Moto {
     pub fn env(&self) -> BTreeMap<String, String> {
         let variable = |service| (format!("AWS_ENDPOINT_URL_{service}"), self.endpoint.clone());
         ["GLUE", "ATHENA", "SECRETS_MANAGER"].map(variable).into()
+    }
+
+    /// Makes a secret, or gives it a new value.
+    pub fn store_secret(&self, name: &str, text: &str) {
+        let client = aws_sdk_secretsmanager::Client::new(&self.sdk_config());
+        if wait(client.create_secret().name(name).secret_string(text).send()).is_err() {
+            wait(client.put_secret_value().secret_id(name).secret_string(text).send()).unwrap();
+        }
     }
 
     /// Settings for a client in the test's own process.

@@ -41,12 +41,21 @@ impl S3Server {
     /// ministack with `DATAPUMP_TEST_S3=ministack`.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Result<S3Server, String>> = LazyLock::new(|| {
-            let kind = std::env::var("DATAPUMP_TEST_S3").unwrap_or_else(|_| "minio".into());
-            let mut supervisor = Script::start("tools.serve");
-            let endpoint = supervisor.ask(&json!({ "server": "s3", "kind": kind }))?;
-            Ok(S3Server { _supervisor: Mutex::new(supervisor), endpoint })
+            S3Server::start(&std::env::var("DATAPUMP_TEST_S3").unwrap_or_else(|_| "minio".into()))
         });
         SHARED.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The server that also has Lambda and Step Functions.
+    pub fn ministack() -> &'static Self {
+        static SHARED: LazyLock<Result<S3Server, String>> = LazyLock::new(|| S3Server::start("ministack"));
+        SHARED.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn start(kind: &str) -> Result<Self, String> {
+        let mut supervisor = Script::start("tools.serve");
+        let endpoint = supervisor.ask(&json!({ "server": "s3", "kind": kind }))?;
+        Ok(Self { _supervisor: Mutex::new(supervisor), endpoint })
     }
 
     pub fn endpoint(&self) -> &str {
@@ -63,6 +72,10 @@ impl S3Server {
     /// The same settings for a client in the test's own process.
     pub fn sdk_config(&self) -> SdkConfig {
         sdk_config(&self.endpoint)
+    }
+
+    pub fn existing_bucket(&self, name: &str) -> Bucket {
+        Bucket { client: Client::new(&self.sdk_config()), name: name.to_owned() }
     }
 
     /// A new, empty bucket.

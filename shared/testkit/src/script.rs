@@ -34,6 +34,8 @@ impl Script {
         let mut child = Command::new(&python)
             .args(["-m", module])
             .current_dir(repository)
+            .env_remove("AWS_PROFILE")
+            .envs(crate::safe_aws_env())
             // Out of the test's process group, it survives Ctrl-C long enough to clean up.
             .process_group(0)
             .stdin(Stdio::piped())

@@ -15,7 +15,7 @@ use datapump_model::{Error, Report, Result, Timestamp, unique_token};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-pub use records::folder as run_folder;
+pub use records::{folder as run_folder, report_path};
 pub(crate) use start::check_expressions;
 pub use start::{Command, Origin, Request};
 

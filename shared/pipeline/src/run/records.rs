@@ -22,7 +22,7 @@ pub(super) fn export_claim(id: &str) -> String {
     format!("{INTERNAL}/exports/{id}.json")
 }
 
-fn report_path(run: &str) -> String {
+pub fn report_path(run: &str) -> String {
     format!("{INTERNAL}/reports/{run}.json")
 }
 
@@ -71,10 +71,15 @@ impl Pump {
         self.lake.clear(&folder(run)).await
     }
 
+    /// The runs whose records are still there.
+    pub async fn unfinished_runs(&self) -> Result<Vec<String>> {
+        self.lake.subfolders(&format!("{INTERNAL}/runs/")).await
+    }
+
     /// Clears away the records of runs that died.
     pub(super) async fn clear_dead_runs(&self) -> Result<()> {
         // Runs before leases: a run takes its lease first, so one that starts in between is not listed.
-        let runs = self.lake.subfolders(&format!("{INTERNAL}/runs/")).await?;
+        let runs = self.unfinished_runs().await?;
         let alive: HashSet<String> =
             self.lake.leases().await?.into_iter().map(|(_, lease)| lease.run).collect();
         for run in runs.iter().filter(|run| !alive.contains(*run)) {

@@ -2,7 +2,7 @@
 
 use datapump_model::Kind;
 use datapump_source::Source;
-use datapump_source::postgres::{Postgres, Snapshot};
+use datapump_source::postgres::{Moment, Postgres, Relays, Snapshot};
 use datapump_testkit::{Database, PostgresOptions};
 use futures::StreamExt;
 
@@ -73,6 +73,40 @@ async fn a_relayed_snapshot_outlives_the_first() {
     run.source = Postgres::open(&run.address, "main", &second).await.unwrap();
     assert_eq!(run.ids("t").await, up_to(9000));
     assert!(run.snapshot.is_alive().await);
+}
+
+struct Known(Vec<Moment>);
+
+#[async_trait::async_trait]
+impl Relays for Known {
+    async fn moments(&self) -> datapump_model::Result<Vec<Moment>> {
+        Ok(self.0.clone())
+    }
+}
+
+#[tokio::test]
+async fn a_reader_whose_id_died_takes_a_newer_one_of_the_same_moment_only() {
+    let database = Database::fresh();
+    database.execute(TABLE);
+    let mut run = Run::start(&database.url()).await;
+    database.execute("DELETE FROM t");
+    let (first, later) = (run.snapshot.moment().clone(), Snapshot::export(&run.address).await.unwrap());
+    let second = Snapshot::relay(&run.address, &first, None).await.unwrap();
+    let process = run.snapshot.process();
+    assert!(second.sees(process).await);
+    std::mem::replace(&mut run.snapshot, second).close().await;
+    assert!(!run.snapshot.sees(process).await);
+
+    let mut known = vec![later.moment().clone(), first.clone()];
+    let open = async |address, known: &[Moment]| {
+        let source = Postgres::open(&address, "main", &first).await.unwrap();
+        source.relayed(Some(std::sync::Arc::new(Known(known.to_vec()))))
+    };
+    run.source = open(run.address.clone(), &known).await;
+    fails(run.ids("t").await, Kind::Failed, "snapshot is gone");
+    known.push(run.snapshot.moment().clone());
+    run.source = open(run.address.clone(), &known).await;
+    assert_eq!(run.ids("t").await, up_to(9000));
 }
 
 #[tokio::test]

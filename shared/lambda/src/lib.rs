@@ -1,0 +1,19 @@
+//! What the four functions do with an event. `infra/state-machine.json` is the loop around them.
+
+mod answer;
+mod event;
+mod finalizer;
+mod frozen;
+mod metrics;
+mod planner;
+mod runtime;
+mod snapshot;
+mod stack;
+mod step;
+mod worker;
+
+pub use finalizer::finalizer;
+pub use planner::planner;
+pub use runtime::{Deadline, once, serve};
+pub use snapshot::snapshot;
+pub use worker::{work, worker};

@@ -1,0 +1,90 @@
+//! The planner's events: the state machine's, and those that people and the schedule send.
+
+use datapump_aws::{shared_config, start_execution};
+use datapump_model::config::Config;
+use datapump_model::names::check_label;
+use datapump_model::{Error, Result, Timestamp};
+use datapump_pipeline::{Origin, Pump, Role};
+use datapump_wiring::Access;
+use serde::Deserialize;
+use serde_json::{Value, json, to_value};
+
+use crate::answer::{Answer, Place};
+use crate::event::{self, Input, malformed, run_token};
+use crate::{Deadline, frozen, stack, step};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+enum FromStateMachine {
+    Start { input: Value, execution: String, time: Timestamp },
+    Step(Place),
+}
+
+const ACTIONS: [&str; 3] = ["run", "dry_run", "check"];
+
+pub async fn planner(event: Value, deadline: Deadline) -> Result<Value> {
+    if event.get("start").or(event.get("step")).is_some() {
+        return Ok(to_value(match event::parse(event)? {
+            FromStateMachine::Start { input, execution, time } => {
+                start(Input::parse(input)?, &execution, time).await?
+            }
+            FromStateMachine::Step(place) => step::step(place, Role::Planner, &deadline).await?,
+        })?);
+    }
+    let mut fields: serde_json::Map<String, Value> = event::parse(event)?;
+    let asked: Vec<_> =
+        ACTIONS.into_iter().filter_map(|action| Some((action, fields.remove(action)?))).collect();
+    let input = Input::parse(fields.into())?;
+    let answer = async {
+        match asked[..] {
+            [("run", Value::Bool(true))] => run(&input, &deadline).await,
+            [("dry_run", Value::Bool(true))] => Ok(to_value(alone().await?.plan(&input.scope()).await?)?),
+            [("check", Value::Bool(true))] => {
+                let findings = alone().await?.check(&input.scope()).await?;
+                Ok(json!({ "ok": findings.iter().all(|finding| finding.ok), "checks": findings }))
+            }
+            _ => Err(malformed(r#"it needs one of "run": true, "dry_run": true and "check": true"#)),
+        }
+    };
+    let answer = deadline.allow(answer).await;
+    answer.unwrap_or_else(|| Err(Error::failed("the planner ran out of time. Ask for fewer `tables`")))
+}
+
+/// A pump that holds its own snapshots, for what one invocation finishes.
+async fn alone() -> Result<Pump> {
+    datapump_wiring::pump(config().await?, stack::capacity()?, Access::Write).await
+}
+
+async fn config() -> Result<Config> {
+    let config = stack::live_config().await?;
+    match config.clusters.iter().find(|(_, cluster)| cluster.exports.is_none() && cluster.max_connections < 3)
+    {
+        Some((name, _)) => Err(Error::usage(format!(
+            "cluster {name}: on Lambda max_connections must be at least 3: two hold the snapshot and one reads"
+        ))),
+        None => Ok(config),
+    }
+}
+
+async fn run(input: &Input, deadline: &Deadline) -> Result<Value> {
+    input.export.as_ref().map(|id| check_label("an export's id", id)).transpose()?;
+    let scheduled = input.scheduled.map(|time| time.format("%Y%m%dT%H%M%SZ").to_string());
+    let name = match scheduled {
+        // Schedules for different tables may fire at the same time.
+        Some(time) => format!("{time}-{}", run_token(&serde_json::to_string(input)?)?),
+        None => deadline.request_id.clone(),
+    };
+    let (machine, json) = (stack::required("DATAPUMP_STATE_MACHINE")?, serde_json::to_string(input)?);
+    let execution = start_execution(shared_config().await, &machine, &name, &json).await?;
+    tracing::info!(name, started = execution.is_some(), "a run was asked for");
+    Ok(json!({ "started": execution.is_some(), "name": name, "execution": execution }))
+}
+
+async fn start(input: Input, execution: &str, time: Timestamp) -> Result<Answer> {
+    let config = config().await?;
+    let origin = Origin { token: run_token(execution)?, time: input.scheduled.unwrap_or(time) };
+    let cursor = stack::pump(config.clone()).await?.0.start_from(&origin, input.request()).await?;
+    frozen::freeze(&cursor.run, config).await?;
+    tracing::info!(run = cursor.run, execution, "the run started");
+    Ok(Answer::Step { place: Place { cursor, holding: None } })
+}

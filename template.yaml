@@ -1,0 +1,579 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Data Pump copies PostgreSQL into Parquet on S3 for Athena, and keeps its history.
+
+Parameters:
+  Subnets:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Private subnets that reach the database. Empty runs the functions outside any VPC.
+  SecurityGroups:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Security groups that the database lets in.
+  SecretArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The whole ARNs of the secrets that the configuration names. Empty allows those named STACK/NAME.
+  DatabaseUserArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: For iam_auth, each as arn:aws:rds-db:REGION:ACCOUNT:dbuser:RESOURCE_ID/USER.
+  ExistingBucket:
+    Type: String
+    Default: ""
+    Description: The lake's bucket. Empty makes one, which outlives the stack.
+  LakePrefix:
+    Type: String
+    Default: lake
+    AllowedPattern: "[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*"
+    Description: The lake's folder in the bucket.
+  ConfigKey:
+    Type: String
+    Default: datapump.toml
+    Description: The configuration's key in the bucket.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    Description: Your own key for the bucket and the secrets. Empty uses the keys that AWS manages.
+  Schedule:
+    Type: String
+    Default: cron(0 3 * * ? *)
+    Description: When to run, in UTC. Empty runs only when asked.
+  QuietHours:
+    Type: Number
+    Default: 26
+    MinValue: 1
+    MaxValue: 168
+    Description: Raise an alarm when no run has ended for this long.
+  WorkerMemory:
+    Type: Number
+    Default: 2048
+    MinValue: 256
+    MaxValue: 10240
+    Description: Megabytes for each worker, and for the planner and the finalizer.
+  Workers:
+    Type: Number
+    Default: 32
+    MinValue: 1
+    MaxValue: 500
+    Description: The most workers at once. Those that read a database also keep to its max_connections.
+  WorkerImage:
+    Type: String
+    Default: ""
+    Description: The ECR address of the image from `make image`. With it, heavy tasks run on Fargate.
+  WorkerCompute:
+    Type: String
+    Default: auto
+    AllowedValues: [auto, fargate]
+    Description: fargate sends every task there.
+  AthenaWorkGroup:
+    Type: String
+    Default: primary
+    Description: The workgroup that the configuration names.
+  AthenaOutputBucket:
+    Type: String
+    Default: ""
+    Description: The bucket of that workgroup's query results, if it sets one.
+  AlarmEmail:
+    Type: String
+    Default: ""
+    Description: Where alarms are sent.
+
+Rules:
+  FargateNeedsAnImage:
+    RuleCondition: !Equals [!Ref WorkerCompute, fargate]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref WorkerImage, ""]]
+        AssertDescription: WorkerCompute=fargate needs WorkerImage.
+  FargateNeedsSubnets:
+    RuleCondition: !Not [!Equals [!Ref WorkerImage, ""]]
+    Assertions:
+      - Assert: !Not [!Contains [!Ref Subnets, ""]]
+        AssertDescription: WorkerImage needs Subnets and SecurityGroups.
+
+Conditions:
+  InVpc: !Not [!Equals [!Join ["", !Ref Subnets], ""]]
+  HasSecrets: !Not [!Equals [!Join ["", !Ref SecretArns], ""]]
+  HasDatabaseUsers: !Not [!Equals [!Join ["", !Ref DatabaseUserArns], ""]]
+  MakesBucket: !Equals [!Ref ExistingBucket, ""]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  IsScheduled: !Not [!Equals [!Ref Schedule, ""]]
+  HasImage: !Not [!Equals [!Ref WorkerImage, ""]]
+  AllOnFargate: !Equals [!Ref WorkerCompute, fargate]
+  HasAthenaOutput: !Not [!Equals [!Ref AthenaOutputBucket, ""]]
+  HasEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    Architectures: [x86_64]
+    Timeout: 900
+    MemorySize: !Ref WorkerMemory
+    LoggingConfig:
+      LogGroup: !Ref Log
+    Environment:
+      Variables:
+        DATAPUMP_STACK: !Ref AWS::StackName
+        DATAPUMP_CONFIG: !Sub ["s3://${B}/${ConfigKey}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+        DATAPUMP_LAKE: !Sub ["s3://${B}/${LakePrefix}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+        DATAPUMP_WORKERS: !Ref Workers
+        DATAPUMP_WORKER_MEMORY_MB: !Ref WorkerMemory
+        DATAPUMP_CONTAINERS: !If [AllOnFargate, all, !If [HasImage, heavy, none]]
+
+Resources:
+  Bucket:
+    Type: AWS::S3::Bucket
+    Condition: MakesBucket
+    # After a purge the lake is the only copy.
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - BucketKeyEnabled: true
+            ServerSideEncryptionByDefault:
+              SSEAlgorithm: !If [HasKey, "aws:kms", AES256]
+              KMSMasterKeyID: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+      VersioningConfiguration: { Status: Enabled }
+      LifecycleConfiguration:
+        Rules:
+          - Id: old-versions-and-stale-uploads
+            Status: Enabled
+            NoncurrentVersionExpiration: { NoncurrentDays: 30 }
+            ExpiredObjectDeleteMarker: true
+            AbortIncompleteMultipartUpload: { DaysAfterInitiation: 2 }
+          # Staged files were copied into place before they were deleted. Manifests are smaller.
+          - Id: spent-staging
+            Status: Enabled
+            Prefix: !Sub ${LakePrefix}/_datapump/
+            ObjectSizeGreaterThan: "8000000"
+            NoncurrentVersionExpiration: { NoncurrentDays: 1 }
+          - Id: records-of-ended-runs
+            Status: Enabled
+            Prefix: !Sub ${LakePrefix}/_datapump/runs/
+            NoncurrentVersionExpiration: { NoncurrentDays: 1 }
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: MakesBucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: { Bool: { aws:SecureTransport: "false" } }
+
+  Log:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /datapump/${AWS::StackName}
+      RetentionInDays: 90
+
+  # No role may delete an object's version, so whatever a run deletes can be brought back for 30 days.
+  RunRecords:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Read the configuration, and keep the records of a run
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # With a condition on the prefix, S3 would answer 403 for a key that is merely missing.
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub ["arn:${AWS::Partition}:s3:::${B}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub ["arn:${AWS::Partition}:s3:::${B}/${ConfigKey}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${B}/${LakePrefix}/_datapump/runs/*
+              - B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket]
+          - !If
+            - HasKey
+            - { Effect: Allow, Action: [kms:Decrypt, kms:GenerateDataKey], Resource: !Ref KmsKeyArn }
+            - !Ref AWS::NoValue
+
+  Manifests:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Keep manifests, leases and reports, but touch no published file
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+            Resource: !Sub
+              - arn:${AWS::Partition}:s3:::${B}/${LakePrefix}/_datapump/*
+              - B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket]
+
+  Files:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Write and delete the lake's files
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+            Resource: !Sub ["arn:${AWS::Partition}:s3:::${B}/${LakePrefix}/*", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+
+  Logins:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Log in to the databases
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: secretsmanager:GetSecretValue
+            Resource: !If
+              - HasSecrets
+              - !Ref SecretArns
+              - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/*
+          - !If
+            - HasDatabaseUsers
+            - { Effect: Allow, Action: rds-db:connect, Resource: !Ref DatabaseUserArns }
+            - !Ref AWS::NoValue
+
+  Views:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Run the statements that make views
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [athena:GetWorkGroup, athena:StartQueryExecution, athena:GetQueryExecution]
+            Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${AthenaWorkGroup}
+          - Effect: Allow
+            Action: athena:GetDataCatalog
+            Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:datacatalog/AwsDataCatalog
+          - Effect: Allow
+            Action: [s3:GetBucketLocation, s3:ListBucket, s3:ListBucketMultipartUploads]
+            Resource:
+              - !Sub ["arn:${AWS::Partition}:s3:::${B}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+              - !If [HasAthenaOutput, !Sub "arn:${AWS::Partition}:s3:::${AthenaOutputBucket}", !Ref AWS::NoValue]
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:AbortMultipartUpload, s3:ListMultipartUploadParts]
+            Resource:
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${B}/${LakePrefix}/_datapump/athena/*
+                - B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket]
+              - !If [HasAthenaOutput, !Sub "arn:${AWS::Partition}:s3:::${AthenaOutputBucket}/*", !Ref AWS::NoValue]
+
+  Planner:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-planner
+      CodeUri: dist/planner/bootstrap.zip
+      VpcConfig: !If [InVpc, { SubnetIds: !Ref Subnets, SecurityGroupIds: !Ref SecurityGroups }, !Ref AWS::NoValue]
+      Environment:
+        Variables:
+          # Spelled out, since the state machine already depends on this function.
+          DATAPUMP_STATE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
+      Policies:
+        - !Ref RunRecords
+        - !Ref Manifests
+        - !Ref Logins
+        - !Ref Views
+        - Statement:
+            - Effect: Allow
+              Action: states:StartExecution
+              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
+            # `check` tries Glue in a database of its own.
+            - Effect: Allow
+              Action: [glue:Get*, glue:CreateDatabase, glue:*Table, glue:*Partition]
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/*_datapump_check
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/*_datapump_check/*
+
+  Worker:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-worker
+      CodeUri: dist/worker/bootstrap.zip
+      VpcConfig: !If [InVpc, { SubnetIds: !Ref Subnets, SecurityGroupIds: !Ref SecurityGroups }, !Ref AWS::NoValue]
+      Policies: [!Ref RunRecords, !Ref Files, !Ref Logins]
+
+  Snapshot:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-snapshot
+      CodeUri: dist/snapshot/bootstrap.zip
+      MemorySize: 256
+      VpcConfig: !If [InVpc, { SubnetIds: !Ref Subnets, SecurityGroupIds: !Ref SecurityGroups }, !Ref AWS::NoValue]
+      Policies: [!Ref RunRecords, !Ref Logins]
+
+  # It never connects to a database, so it stays outside the VPC.
+  Finalizer:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-finalizer
+      CodeUri: dist/finalizer/bootstrap.zip
+      Policies:
+        - !Ref RunRecords
+        - !Ref Manifests
+        - !Ref Views
+        - Statement:
+            - Effect: Allow
+              Action:
+                - glue:GetDatabase
+                - glue:GetDatabases
+                - glue:CreateDatabase
+                - glue:GetTable
+                - glue:GetTables
+                - glue:CreateTable
+                - glue:UpdateTable
+                - glue:DeleteTable
+                - glue:GetPartition
+                - glue:GetPartitions
+                - glue:BatchGetPartition
+                - glue:CreatePartition
+                - glue:BatchCreatePartition
+                - glue:UpdatePartition
+                - glue:BatchUpdatePartition
+                - glue:DeletePartition
+                - glue:BatchDeletePartition
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/*_*
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/*_*/*
+      Events:
+        # An execution that is stopped cannot release its own lease and snapshot.
+        Stopped:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.states]
+              detail-type: [Step Functions Execution Status Change]
+              detail:
+                status: [ABORTED, FAILED, TIMED_OUT]
+                stateMachineArn:
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
+            InputTransformer:
+              InputPathsMap: { execution: $.detail.executionArn }
+              InputTemplate: '{"abandon": {"execution": "<execution>"}}'
+
+  StateMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Ref AWS::StackName
+      DefinitionUri: infra/state-machine.json
+      DefinitionSubstitutions:
+        GetObject: !Sub arn:${AWS::Partition}:states:::s3:getObject
+        RunTask: !Sub arn:${AWS::Partition}:states:::ecs:runTask.sync
+        Planner: !GetAtt Planner.Arn
+        Worker: !GetAtt Worker.Arn
+        Finalizer: !GetAtt Finalizer.Arn
+        Snapshot: !GetAtt Snapshot.Arn
+        Cluster: !If [HasImage, !GetAtt Cluster.Arn, none]
+        TaskDefinition: !If [HasImage, !Ref WorkerTask, none]
+        Subnets: !If [InVpc, !Join [",", !Ref Subnets], none]
+        SecurityGroups: !If [InVpc, !Join [",", !Ref SecurityGroups], none]
+      Policies:
+        - Statement:
+            - Effect: Allow
+              Action: lambda:InvokeFunction
+              Resource: [!GetAtt Planner.Arn, !GetAtt Worker.Arn, !GetAtt Finalizer.Arn, !GetAtt Snapshot.Arn]
+            - Effect: Allow
+              Action: s3:GetObject
+              Resource: !Sub
+                - arn:${AWS::Partition}:s3:::${B}/${LakePrefix}/_datapump/runs/*/lanes/*
+                - B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket]
+            # Each lane of the Distributed Map is an execution of its own.
+            - Effect: Allow
+              Action: states:StartExecution
+              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
+            - Effect: Allow
+              Action: [states:DescribeExecution, states:StopExecution]
+              Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}/*
+            # Step Functions asks for this of any definition that can wait for a container.
+            - Effect: Allow
+              Action: [events:PutTargets, events:PutRule, events:DescribeRule]
+              Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/StepFunctionsGetEventsForECSTaskRule
+            - !If
+              - HasKey
+              - { Effect: Allow, Action: kms:Decrypt, Resource: !Ref KmsKeyArn }
+              - !Ref AWS::NoValue
+        - !If
+          - HasImage
+          - Statement:
+              - { Effect: Allow, Action: ecs:RunTask, Resource: !Ref WorkerTask }
+              - Effect: Allow
+                Action: [ecs:DescribeTasks, ecs:StopTask]
+                Resource: !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/${Cluster}/*
+              - Effect: Allow
+                Action: iam:PassRole
+                Resource: [!GetAtt WorkerTaskRole.Arn, !GetAtt WorkerLaunchRole.Arn]
+          - !Ref AWS::NoValue
+
+  Nightly:
+    Type: AWS::Scheduler::Schedule
+    Condition: IsScheduled
+    Properties:
+      ScheduleExpression: !Ref Schedule
+      FlexibleTimeWindow: { Mode: "OFF" }
+      Target:
+        Arn: !GetAtt Planner.Arn
+        RoleArn: !GetAtt NightlyRole.Arn
+        Input: '{"run": true, "scheduled": "<aws.scheduler.scheduled-time>"}'
+
+  NightlyRole:
+    Type: AWS::IAM::Role
+    Condition: IsScheduled
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: scheduler.amazonaws.com }
+            Action: sts:AssumeRole
+            Condition: { StringEquals: { aws:SourceAccount: !Ref AWS::AccountId } }
+      Policies:
+        - PolicyName: StartRuns
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement: [{ Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt Planner.Arn }]
+
+  Cluster:
+    Type: AWS::ECS::Cluster
+    Condition: HasImage
+
+  WorkerTask:
+    Type: AWS::ECS::TaskDefinition
+    Condition: HasImage
+    Properties:
+      RequiresCompatibilities: [FARGATE]
+      NetworkMode: awsvpc
+      Cpu: "2048"
+      Memory: "16384"
+      TaskRoleArn: !GetAtt WorkerTaskRole.Arn
+      ExecutionRoleArn: !GetAtt WorkerLaunchRole.Arn
+      ContainerDefinitions:
+        - Name: worker
+          Image: !Ref WorkerImage
+          ReadonlyRootFilesystem: true
+          Environment:
+            - Name: DATAPUMP_CONFIG
+              Value: !Sub ["s3://${B}/${ConfigKey}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+            - Name: DATAPUMP_LAKE
+              Value: !Sub ["s3://${B}/${LakePrefix}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+            - { Name: DATAPUMP_WORKER_MEMORY_MB, Value: "16384" }
+          LogConfiguration:
+            LogDriver: awslogs
+            Options: { awslogs-group: !Ref Log, awslogs-region: !Ref AWS::Region, awslogs-stream-prefix: fargate }
+
+  WorkerTaskRole:
+    Type: AWS::IAM::Role
+    Condition: HasImage
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: ecs-tasks.amazonaws.com }
+            Action: sts:AssumeRole
+            Condition: { StringEquals: { aws:SourceAccount: !Ref AWS::AccountId } }
+      ManagedPolicyArns: [!Ref RunRecords, !Ref Files, !Ref Logins]
+
+  WorkerLaunchRole:
+    Type: AWS::IAM::Role
+    Condition: HasImage
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: ecs-tasks.amazonaws.com }
+            Action: sts:AssumeRole
+            Condition: { StringEquals: { aws:SourceAccount: !Ref AWS::AccountId } }
+      ManagedPolicyArns:
+        - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AmazonECSTaskExecutionRolePolicy
+
+  Alarms:
+    Type: AWS::SNS::Topic
+
+  AlarmsByEmail:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties: { TopicArn: !Ref Alarms, Protocol: email, Endpoint: !Ref AlarmEmail }
+
+  TableFailed:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        A table failed and keeps its last good data. The execution's cause names it. To retry it:
+        aws stepfunctions start-execution --state-machine-arn ${StateMachine} --input '{"tables": ["DATABASE.TABLE"]}'
+      Namespace: DataPump
+      MetricName: FailedTables
+      Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Alarms]
+
+  ExecutionFailed:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        An execution failed. Nothing is lost, and its cause says what to mend. To retry:
+        aws stepfunctions start-execution --state-machine-arn ${StateMachine}
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{ Name: StateMachineArn, Value: !Ref StateMachine }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Alarms]
+
+  NoRun:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsScheduled
+    Properties:
+      AlarmDescription: !Sub >-
+        No run has ended for ${QuietHours} hours. Look for errors in the log group ${Log}. To run now:
+        aws stepfunctions start-execution --state-machine-arn ${StateMachine}
+      Namespace: DataPump
+      MetricName: Runs
+      Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: !Ref QuietHours
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Alarms]
+
+Outputs:
+  Lake:
+    Description: The `lake` setting of the configuration.
+    Value: !Sub ["s3://${B}/${LakePrefix}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+  Config:
+    Description: Where to upload the configuration.
+    Value: !Sub ["s3://${B}/${ConfigKey}", { B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket] }]
+  StateMachine:
+    Value: !Ref StateMachine
+  Alarms:
+    Description: The SNS topic of the alarms.
+    Value: !Ref Alarms
