@@ -89,7 +89,7 @@ Rules:
   FargateNeedsSubnets:
     RuleCondition: !Not [!Equals [!Ref WorkerImage, ""]]
     Assertions:
-      - Assert: !Not [!Contains [!Ref Subnets, ""]]
+      - Assert: !Not [{ "Fn::Contains": [!Ref Subnets, ""] }]
         AssertDescription: WorkerImage needs Subnets and SecurityGroups.
 
 Conditions:

@@ -61,7 +61,7 @@ fn a_secret_logs_in_and_no_password_or_row_value_gets_out() {
     assert_eq!(aws.run(json!({}))["written"], 1);
 
     scene.db.execute("CREATE TABLE private (id int)");
-    let url = scene.db.url_as("pump", Some("p%40ss%2Ffirst"));
+    let url = scene.db.url_as("pump", Some("p@ss/first"));
     let as_number = scene.section("cards", "partition_by = [{ name = 'n', expr = 'CAST(number AS INT)' }]");
     stack.configure(&format!("[clusters.prod]\npostgres = {url:?}\n{as_number}"));
     let failure = stack.failure(&json!({}));
