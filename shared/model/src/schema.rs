@@ -80,7 +80,11 @@ impl Shape {
     }
 
     pub fn column(&self, id: ColumnId) -> Option<&Column> {
-        self.columns.iter().find(|column| column.id == id)
+        // Ids mostly ascend, and callers look up each of as many as 1,600 columns.
+        match self.columns.binary_search_by_key(&id, |column| column.id) {
+            Ok(position) => self.columns.get(position),
+            Err(_) => self.columns.iter().find(|column| column.id == id),
+        }
     }
 
     /// The columns with these ids, in the table's order.
