@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::memory::run_within;
+use crate::memory::run_in_256_mb;
 use crate::scene::{Ran, Scene, assert_has};
 use crate::steps::{MB, by};
 
@@ -71,8 +71,8 @@ fn as_many_columns_as_postgres_allows_fit_with_history() {
         columns.join(", ")
     ));
     scene.configure_table("t", &(by("p", "id % 2") + "keep_history = true"));
-    run_within(&scene, 256).ok();
+    run_in_256_mb(&scene).ok();
     scene.db.execute("DELETE FROM t WHERE id = 1");
-    run_within(&scene, 256).ok();
+    run_in_256_mb(&scene).ok();
     scene.assert_holds("longterm", "t", "ever");
 }

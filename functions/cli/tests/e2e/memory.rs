@@ -7,14 +7,12 @@ use datapump_testkit::Judge;
 use crate::scene::{Ran, Scene};
 use crate::steps::{MB, by};
 
-/// A run whose whole process must stay within this much memory and 256 open files.
+/// A run whose whole process must stay within 256 MB and 256 open files.
 #[track_caller]
-pub fn run_within(scene: &Scene, megabytes: u64) -> Ran {
-    let memory = format!("{megabytes}MB");
-    let args = ["run", "--json", "--memory", &memory, "--workers", "2"];
+pub fn run_in_256_mb(scene: &Scene) -> Ran {
+    let args = ["run", "--json", "--memory", "256MB", "--workers", "2"];
     let (ran, peak) = scene.confined(&["--open-files", "256", "--cpu-seconds", "300"], &args);
-    println!("peak {} MB of {memory}", peak / MB);
-    assert!(peak <= megabytes * MB, "the process held {} MB: {ran:#?}", peak / MB);
+    assert!(peak <= 256 * MB, "the process held {} MB: {ran:#?}", peak / MB);
     ran
 }
 
@@ -40,7 +38,7 @@ fn thousands_of_scattered_partitions_are_one_file_each_in_more_batches_the_wider
     scene.db.execute("CREATE TABLE narrow AS SELECT id, k, c2 FROM wide");
     let settings = by("k", "k") + "replace_direct_copy = true";
     scene.configure_tables(&[("wide", &settings), ("narrow", &settings)]);
-    let ran = run_within(&scene, 256).ok();
+    let ran = run_in_256_mb(&scene).ok();
     assert!(ran.count("wide", "batches") > ran.count("narrow", "batches"), "{ran:#?}");
     let directories = scene.directories("catalog", "wide");
     assert_eq!((directories.len(), BTreeSet::from_iter(&directories).len()), (3000, 3000));
@@ -53,7 +51,7 @@ fn thousands_of_scattered_partitions_are_one_file_each_in_more_batches_the_wider
 fn thousands_of_scattered_partitions_fit_on_s3_too() {
     let scene = Scene::on_s3("");
     scattered(&scene);
-    assert_eq!(run_within(&scene, 256).ok().count("wide", "rows"), 30_000);
+    assert_eq!(run_in_256_mb(&scene).ok().count("wide", "rows"), 30_000);
     let keys = scene.bucket.as_ref().unwrap().keys("pump/catalog/");
     let directories: BTreeSet<_> = keys.iter().map(|key| key.rsplit_once('/').unwrap().0).collect();
     assert_eq!((keys.len(), directories.len()), (3000, 3000));
@@ -66,7 +64,7 @@ fn long_values_that_add_up_to_more_than_the_memory_arrive_whole() {
         "CREATE VIEW scans AS SELECT n AS id, repeat(md5(n::text), 250000) AS body FROM generate_series(1, 40) n",
     );
     scene.configure_table("scans", &(by("p", "id % 3") + "replace_direct_copy = true"));
-    run_within(&scene, 256).ok();
+    run_in_256_mb(&scene).ok();
     let right = "SELECT count(DISTINCT id) FROM $ WHERE body = repeat(md5(id::text), 250000)";
     assert_eq!(from_files(&scene, "catalog", "scans", right), "40");
 }
@@ -75,14 +73,14 @@ fn long_values_that_add_up_to_more_than_the_memory_arrive_whole() {
 fn a_sort_larger_than_the_memory_spills() {
     let scene = Scene::new(
         "CREATE VIEW notes AS SELECT n AS id, nullif(n * 7919 % 1000, 5) AS rank, repeat(md5(n::text), 125) AS body
-         FROM generate_series(1, 50000) n",
+         FROM generate_series(1, 70000) n",
     );
     scene.configure_table("notes", "sort_by = ['rank DESC NULLS LAST', 'id']");
-    run_within(&scene, 256).ok();
+    run_in_256_mb(&scene).ok();
     assert_eq!(scene.files("catalog", "notes").len(), 1);
     let in_place = "SELECT count(*) FROM (SELECT file_row_number + 1 = row_number() OVER (ORDER BY rank DESC NULLS LAST, id)
         AS ok FROM $ WHERE body = repeat(md5(id::text), 125)) WHERE ok";
-    assert_eq!(from_files(&scene, "catalog", "notes", in_place), "50000");
+    assert_eq!(from_files(&scene, "catalog", "notes", in_place), "70000");
 }
 
 #[test]
@@ -92,19 +90,19 @@ fn one_row_is_merged_into_a_history_larger_than_the_memory() {
             "CREATE OR REPLACE VIEW t AS SELECT md5(n::text) AS id, yr, repeat(md5(n::text), 250) AS body FROM {of}"
         )
     };
-    let scene = Scene::new(&rows("(SELECT n, n % 40 AS yr FROM generate_series(1, 25000) n) all_rows"));
+    let scene = Scene::new(&rows("(SELECT n, n % 40 AS yr FROM generate_series(1, 35000) n) all_rows"));
     let settings =
         "replace_direct_copy = true\nkeep_history = true\nupdate_changed_rows = true\nkey = ['id']";
     scene.configure_table("t", &(by("p", "yr") + settings));
-    run_within(&scene, 256).ok();
+    run_in_256_mb(&scene).ok();
     let before = scene.files("longterm", "t");
     scene.db.execute(&rows("(VALUES (777, 50)) one(n, yr)"));
-    assert_eq!(run_within(&scene, 256).ok().count("t", "rows_replaced"), 1);
+    assert_eq!(run_in_256_mb(&scene).ok().count("t", "rows_replaced"), 1);
     let after = scene.files("longterm", "t");
     assert_eq!(before.iter().filter(|file| !after.contains(file)).count(), 1);
     assert_eq!(
         from_files(&scene, "longterm", "t", "SELECT count(*) FROM $ WHERE body = repeat(id, 250)"),
-        "25000"
+        "35000"
     );
-    assert_eq!(run_within(&scene, 256).ok().status("t"), "unchanged");
+    assert_eq!(run_in_256_mb(&scene).ok().status("t"), "unchanged");
 }

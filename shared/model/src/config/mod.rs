@@ -100,6 +100,11 @@ impl ClusterConfig {
         (self.include.is_empty() || matches_any(&self.include, table)) && !matches_any(&self.exclude, table)
     }
 
+    /// Those of `include` and of `exclude`.
+    pub fn patterns(&self) -> impl Iterator<Item = &String> {
+        self.include.iter().chain(&self.exclude)
+    }
+
     pub fn has_connection(&self) -> bool {
         self.postgres.is_some() || self.secret.is_some()
     }

@@ -9,6 +9,9 @@ use crate::{ByteSize, Error, Result, TableId};
 /// Room for thousands of tables. The parser can take a hundred times this much memory.
 pub const MAX_CONFIG_BYTES: usize = 1 << 20;
 
+/// What web pages and word processors put in place of spaces and quotes.
+const LOOK_ALIKES: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
+
 impl Config {
     /// The configuration of `run --from URL --to LAKE`: every table, as it is.
     pub fn plain(cluster: &str, postgres: &str, lake: &str) -> Result<Self> {
@@ -31,7 +34,11 @@ impl Config {
         // The parser's own rendering quotes the line, which may hold a password.
         let mut config: Self = toml::from_str(text).map_err(|error| {
             let line = line_at(error.span().map_or(0, |span| span.start));
-            Error::usage(explain(error.message())).within(format!("line {line}"))
+            let error = Error::usage(explain(error.message())).within(format!("line {line}"));
+            match text.lines().nth(line - 1).is_some_and(|line| line.contains(LOOK_ALIKES)) {
+                true => error.advise("The line has a curly quote or a no-break space. Type it again"),
+                false => error,
+            }
         })?;
 
         let document = toml_edit::Document::parse(text).map_err(|error| Error::usage(error.message()))?;
@@ -58,6 +65,13 @@ impl Config {
     fn validate(&self) -> Result<()> {
         if self.lake.trim().is_empty() {
             return Err(Error::usage("lake is empty. Give a folder or s3://bucket/prefix"));
+        }
+        // Both would quietly become a folder of that name.
+        if self.lake.starts_with('~') {
+            return Err(Error::usage("lake starts with ~, which only a shell expands. Give the whole path"));
+        }
+        if self.lake.to_lowercase().starts_with("s3:") && !self.lake.starts_with("s3://") {
+            return Err(Error::usage("lake is not quite an S3 address. Write s3://bucket/prefix"));
         }
         if self.athena.is_some() && !self.lake.starts_with("s3://") {
             return Err(Error::usage("Athena reads only S3. Make lake an s3:// address, or remove [athena]"));
@@ -86,6 +100,14 @@ impl Config {
 
 fn validate_cluster(name: &str, cluster: &ClusterConfig) -> Result<()> {
     check_label("a cluster's name", name)?;
+    // An `exclude` that cannot match would let its table into the lake.
+    if let Some(pattern) =
+        cluster.patterns().find(|pattern| !pattern.contains('.') && !pattern.starts_with('*'))
+    {
+        return Err(Error::usage(format!(
+            "{pattern:?} in include or exclude names no database. Write DATABASE.TABLE, or \"*.{pattern}\""
+        )));
+    }
     Err(Error::usage(if name.eq_ignore_ascii_case("overrides") {
         "longterm/overrides/ is taken. Give the cluster another name"
     } else if !cluster.has_connection() && cluster.exports.is_none() {
@@ -117,10 +139,23 @@ fn explain(message: &str) -> String {
             did_you_mean(wrong.trim_matches('\''), chrono_tz::TZ_VARIANTS.map(chrono_tz::Tz::name));
         return format!("there is no time zone {wrong}.{suggestion} Use a name from the IANA database");
     }
-    // A misplaced connection string would be quoted whole.
-    match message.strip_prefix("invalid type: string").and_then(|rest| rest.rsplit_once(", expected ")) {
-        Some((_, expected)) => format!("this is a string where {expected} is expected"),
-        None => message.to_owned(),
+    // What was found is left out, since a misplaced connection string would be quoted whole.
+    let is_mistyped = message.starts_with("invalid type") || message.starts_with("invalid value");
+    match message.rsplit_once(", expected ").filter(|_| is_mistyped) {
+        Some((_, expected)) => format!("this must be {}", in_plain_words(expected)),
+        None => message.replace("missing field", "this section lacks the setting"),
+    }
+}
+
+fn in_plain_words(expected: &str) -> &str {
+    match expected {
+        "usize" => "a positive whole number, without quotes",
+        "a boolean" => "true or false, without quotes",
+        "a sequence" => "a list in [brackets]. A table's section starts with [[table]]",
+        "struct PartitionBy" => "a list of { name = \"…\", expr = \"…\" }",
+        "struct ClusterConfig" => "under a section such as [clusters.prod]",
+        _ if expected.starts_with("struct ") => "a section",
+        _ => expected,
     }
 }
 

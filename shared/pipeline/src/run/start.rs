@@ -168,6 +168,9 @@ impl Pump {
                     continue;
                 }
             };
+            if !databases.all {
+                check_patterns(&self.config, &cluster, &databases.names)?;
+            }
             let in_lake = if databases.all { self.lake.table_ids().await? } else { Default::default() };
             let mut dropped: Vec<_> =
                 in_lake.into_iter().filter(|id| id.cluster == cluster).map(|id| id.database).collect();
@@ -206,6 +209,21 @@ impl Pump {
         state.readings = readings;
         Ok(())
     }
+}
+
+/// People write `schema.table`, and an `exclude` that misses lets its table into the lake.
+fn check_patterns(config: &Config, cluster: &str, databases: &[String]) -> Result<()> {
+    let misses = |pattern: &&String| {
+        let scope = Scope { cluster: None, tables: vec![(*pattern).clone()] };
+        !databases.iter().any(|database| scope.reaches(database))
+    };
+    config.cluster(cluster)?.patterns().find(misses).map_or(Ok(()), |pattern| {
+        Err(Error::usage(format!(
+            "[clusters.{cluster}]: {pattern:?} in include or exclude can match no table. Start it with the name \
+             of a database that is copied: {}",
+            databases.join(", ")
+        )))
+    })
 }
 
 /// Refuses expressions that are not SQL, before anything is touched.
