@@ -157,6 +157,8 @@ Examples:
         #[arg(long)]
         execute: bool,
     },
+    #[command(flatten)]
+    Proof(crate::proof::Command),
     /// Serve a page that sets partitions up, starts runs and shows the lake
     #[command(after_help = "Example:\n  datapump console --config s3://acme-lake/pump/datapump.toml")]
     Console {

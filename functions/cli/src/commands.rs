@@ -69,6 +69,7 @@ pub async fn execute(Cli { command, common }: Cli, capacity: Capacity) -> Result
             }
             Ok(true)
         }
+        Command::Proof(command) => command.execute(&common, capacity).await,
         Command::Console { port, state_machine } => {
             crate::console::serve(&common, capacity, port, state_machine).await.map(|()| true)
         }
@@ -84,7 +85,7 @@ pub async fn execute(Cli { command, common }: Cli, capacity: Capacity) -> Result
 }
 
 /// Ctrl-C and SIGTERM end the run at once. That is as safe as a kill, and also frees its lease.
-async fn run(mut pump: Pump, request: Request) -> Result<Report> {
+pub async fn run(mut pump: Pump, request: Request) -> Result<Report> {
     let bars = Arc::new(Bars::new());
     pump.progress = bars.clone();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -109,7 +110,7 @@ async fn run(mut pump: Pump, request: Request) -> Result<Report> {
     })
 }
 
-fn finish(report: &Report, json: bool, show: impl Fn(&Report) -> String) -> Result<bool> {
+pub fn finish(report: &Report, json: bool, show: impl Fn(&Report) -> String) -> Result<bool> {
     output::result(&report.clone().without_samples(), json, show)?;
     for table in &report.tables {
         if let Some(message) = &table.error {

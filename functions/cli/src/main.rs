@@ -5,6 +5,7 @@ mod bars;
 mod commands;
 mod console;
 mod output;
+mod proof;
 mod show;
 mod wiring;
 

@@ -11,7 +11,7 @@ use crate::output::{count, table};
 const LISTED_TABLES: usize = 40;
 
 /// Names the cluster only where there are several.
-fn namer<'a>(clusters: impl Iterator<Item = &'a String>) -> impl Fn(&str, &str) -> String {
+pub fn namer<'a>(clusters: impl Iterator<Item = &'a String>) -> impl Fn(&str, &str) -> String {
     let several = clusters.collect::<BTreeSet<_>>().len() > 1;
     move |cluster, table| if several { format!("{cluster}/{table}") } else { table.to_owned() }
 }

@@ -4,6 +4,7 @@
 //! last wave of [`Op`]s and gives the next wave, until there is none. Workers run the ops.
 
 mod compare;
+mod erase;
 mod evolve;
 mod migration;
 mod night;
@@ -15,6 +16,7 @@ mod rewriting;
 mod settle;
 
 pub use compare::Selector;
+pub use erase::Erase;
 pub use evolve::needs_relayout;
 pub use night::{Night, Rules};
 pub use op::{Op, Outcome, Waves, out_of_step};

@@ -24,6 +24,8 @@ enum Choice {
     Except(Vec<Mark>),
     /// Every row, with the retired values that it inherits.
     Carrying,
+    /// Every row, with NULL in these columns where it is erased.
+    Blanking(IdSet),
 }
 
 impl Pick {
@@ -45,6 +47,10 @@ impl Pick {
         Self { file, choice: Some((marks.clone(), Choice::Carrying)) }
     }
 
+    pub(crate) fn blanking(file: FileRef, marks: &FileMarks, columns: &IdSet) -> Self {
+        Self { file, choice: Some((marks.clone(), Choice::Blanking(columns.clone()))) }
+    }
+
     /// How many rows it must give.
     pub(crate) fn rows(&self) -> u64 {
         match &self.choice {
@@ -52,12 +58,21 @@ impl Pick {
             Some((marks, Choice::Except(unwanted))) => {
                 self.file.data.rows.saturating_sub(marks.tally.of(unwanted))
             }
-            Some((_, Choice::Carrying)) | None => self.file.data.rows,
+            Some((_, Choice::Carrying | Choice::Blanking(_))) | None => self.file.data.rows,
         }
     }
 
     pub(crate) fn reader<'a>(&'a self, staging: &'a Staging, columns: &'a [Column]) -> PickReader<'a> {
-        PickReader { pick: self, staging, columns, next_window: 0, batches: None, carry: None, given: 0 }
+        PickReader {
+            pick: self,
+            staging,
+            columns,
+            next_window: 0,
+            batches: None,
+            carry: None,
+            erased: IdSet::default(),
+            given: 0,
+        }
     }
 }
 
@@ -68,6 +83,8 @@ pub(crate) struct PickReader<'a> {
     next_window: u64,
     batches: Option<BoxStream<'static, Result<RecordBatch>>>,
     carry: Option<(Window, Vec<(u64, u32)>)>,
+    /// The present window's rows whose values are blanked.
+    erased: IdSet,
     given: u64,
 }
 
@@ -77,7 +94,7 @@ impl PickReader<'_> {
             if let Some(batches) = &mut self.batches
                 && let Some(batch) = batches.try_next().await?
             {
-                let batch = self.inherit(batch)?;
+                let batch = self.blank(self.inherit(batch)?)?;
                 self.given += batch.num_rows() as u64;
                 return Ok(Some(batch));
             }
@@ -116,6 +133,10 @@ impl PickReader<'_> {
                     self.carry = Some((window, heirs));
                     vec![span]
                 }
+                Choice::Blanking(_) => {
+                    self.erased = marked(&[Mark::Erased]);
+                    vec![span]
+                }
             });
         }
         self.next_window += 1;
@@ -125,6 +146,20 @@ impl PickReader<'_> {
             self.batches = Some(read_file(self.staging.store.clone(), file, self.columns, options));
         }
         Ok(true)
+    }
+
+    fn blank(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let Some((_, Choice::Blanking(blanked))) = &self.pick.choice else { return Ok(batch) };
+        let (schema, mut arrays, rows) = batch.into_parts();
+        // Taking leaves no value behind a NULL, as masking would.
+        let is_kept = |row: &u32| !self.erased.contains(self.given + u64::from(*row));
+        let kept: UInt32Array = (0..rows as u32).map(|row| Some(row).filter(is_kept)).collect();
+        for (array, _) in
+            arrays.iter_mut().zip(self.columns).filter(|(_, column)| blanked.contains(column.id))
+        {
+            *array = take(array, &kept, None)?;
+        }
+        Ok(RecordBatch::try_new(schema, arrays)?)
     }
 
     fn inherit(&self, batch: RecordBatch) -> Result<RecordBatch> {

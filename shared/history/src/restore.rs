@@ -35,7 +35,7 @@ impl Restore {
     ) -> Result<Self> {
         let History { shape, key, .. } = history;
         only.as_ref()
-            .map(|only| only.predicates(&shape.columns))
+            .map(|only| only.predicates(&shape.columns, &shape.layout))
             .transpose()
             .map_err(|error| error.within("--where"))?;
         let role = |file: &DataFile| match &file.area {
@@ -54,7 +54,8 @@ impl Restore {
         }));
         let inputs =
             open.iter().map(|(file, role)| Input { file: file_ref(file, shape), role: *role, partition: 0 });
-        let comparison = Comparison::new(Rule::Restore, &shape.columns, key, inputs.collect(), only);
+        let comparison = Comparison::new(Rule::Restore, &shape.columns, key, inputs.collect(), only)
+            .with_partitions(shape.layout.clone());
         let (id, history, counts) = (id.to_owned(), history.clone(), Restored::default());
         Ok(Self { id, execute, history, files, open, comparison, rewriting: None, counts })
     }

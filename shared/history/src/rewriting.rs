@@ -27,6 +27,10 @@ impl Destination {
         Self { area, archived: false, mirrors: None, columns }
     }
 
+    fn is_partitioned(&self) -> bool {
+        matches!(self.area, Area::Catalog | Area::Longterm)
+    }
+
     pub(crate) fn longterm(archived: bool, columns: IdSet) -> Self {
         Self { archived, ..Self::new(Area::Longterm, columns) }
     }
@@ -89,8 +93,7 @@ impl Rewriting {
     /// Writes the picked rows into `partition`, or with none wherever the layout puts each.
     pub fn add(&mut self, pick: Pick, to: Destination, partition: Option<&Partition>) {
         if pick.rows() > 0 {
-            let partition =
-                if to.area == Area::Longterm { partition.cloned() } else { Some(Partition::default()) };
+            let partition = if to.is_partitioned() { partition.cloned() } else { Some(Partition::default()) };
             let target = self.target(to);
             target.expected_rows += pick.rows();
             target.picks.push((partition, pick));
@@ -122,7 +125,7 @@ impl Rewriting {
 
     /// The shape that a destination's rows pass through, what its files hold, and their order.
     fn form(&self, to: &Destination) -> (Shape, FileSpec, Vec<SortKey>) {
-        let partitioned = to.area == Area::Longterm;
+        let partitioned = to.is_partitioned();
         let shape = if partitioned { self.shape.clone() } else { self.shape.unpartitioned() };
         let mut columns = shape.file_columns();
         // A file needs one column to count its rows by.

@@ -19,12 +19,14 @@ pub struct FileCopy {
 pub struct Drift {
     /// Committed files that are not in place yet, the overrides first.
     pub copies: Vec<FileCopy>,
-    /// Committed files that are missing or cut short, with no copy left anywhere.
+    /// Committed files that are missing or damaged, with no copy left anywhere.
     pub lost: Vec<DataFile>,
     /// Files that an earlier manifest listed and this one does not.
     pub retired: Vec<String>,
     /// Earlier file lists.
     pub old_lists: Vec<String>,
+    /// Records of damage that has been mended.
+    pub spent_records: Vec<String>,
     /// Staging folders of runs that have either committed or lost.
     pub spent_staging: BTreeSet<String>,
     /// Files in the table's folders that are not ours. They are never touched.

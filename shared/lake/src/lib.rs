@@ -2,6 +2,7 @@
 
 mod chain;
 mod clock;
+mod damage;
 mod drift;
 mod folder;
 pub mod glue;
@@ -13,6 +14,7 @@ mod survey;
 
 pub use chain::{Commit, Table};
 pub use clock::{Clock, SystemClock};
+pub use damage::given_up_folder;
 pub use drift::{Drift, FileCopy};
 pub use lease::{LEASE_TIME, Lease};
 pub use process::Process;

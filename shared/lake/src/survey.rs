@@ -77,7 +77,10 @@ impl Lake {
         };
         listing.extend(internal);
         let table = self.with_contents(manifest).await?;
-        Ok(Surveyed { drift: Drift::between(&table, &listing)?, table: Some(table) })
+        let spent_records = self.apply_damage(&table, &mut listing).await?;
+        let mut drift = Drift::between(&table, &listing)?;
+        drift.spent_records = spent_records;
+        Ok(Surveyed { drift, table: Some(table) })
     }
 
     /// Most tables have only one area. Knowing which spares two listings for each.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, TableId, Timestamp};
+use crate::{Erased, Error, TableId, Timestamp};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -69,6 +69,8 @@ pub struct TableReport {
     pub exports: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restored>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erase: Option<Erased>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -13,6 +13,7 @@ pub mod read;
 mod relay;
 mod run;
 mod sources;
+pub mod status;
 mod table;
 mod work;
 

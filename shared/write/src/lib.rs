@@ -31,4 +31,4 @@ pub use run::{RunRef, RunWriter, partition_key, read_run};
 pub use sizes::decoded_bytes;
 pub use sort::SortedWriter;
 pub use staging::{FileSpec, Staging};
-pub use stored::verify_file;
+pub use stored::{is_sound, verify_file};

@@ -55,6 +55,14 @@ pub async fn verify_file(store: Arc<dyn ObjectStore>, file: &Written) -> Result<
     check_sum(file, &hasher)
 }
 
+/// Like [`verify_file`], but only a file that cannot be read is an error.
+pub async fn is_sound(store: Arc<dyn ObjectStore>, file: &Written) -> Result<bool> {
+    match verify_file(store, file).await {
+        Err(error) if error.message.starts_with(&damaged(&file.path, "").message) => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
 async fn get_sized(store: &dyn ObjectStore, path: &Path, file: &Written) -> Result<GetResult> {
     let found = store.get(path).await?;
     match found.meta.size {

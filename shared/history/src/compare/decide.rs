@@ -36,6 +36,9 @@ pub(crate) enum Rule {
     Restore,
     /// Only proves that no key occurs twice.
     Unique,
+    /// Each file comes as `New`, for the rows that the condition selects, and with a key also as
+    /// `Archived`, for all the rows that share their keys.
+    Erase,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -81,7 +84,7 @@ impl Rule {
         match self {
             Self::Night { .. } => matches!(role, Role::Live | Role::Archived),
             Self::Restore => role == Role::Replacer,
-            Self::Unique => false,
+            Self::Unique | Self::Erase => false,
         }
     }
 
@@ -89,7 +92,7 @@ impl Rule {
     pub fn is_sought(self, role: Role) -> bool {
         match self {
             Self::Night { .. } => matches!(role, Role::Standing | Role::Archived),
-            Self::Restore => matches!(role, Role::Live | Role::Archived),
+            Self::Restore | Self::Erase => matches!(role, Role::Live | Role::Archived),
             Self::Unique => false,
         }
     }
@@ -118,6 +121,7 @@ impl Rule {
             Self::Night { update_changed_rows } if has_key => night_by_key(group, update_changed_rows, out),
             Self::Night { .. } => night_by_values(group, out),
             Self::Restore => restore(group, out),
+            Self::Erase => erase(has_key, group, out),
         }
         Ok(())
     }
@@ -195,6 +199,15 @@ fn restore(group: &[Entry<'_>], out: &mut Vec<Verdict>) {
             out.extend(of(Role::Saved).map(|(position, _)| verdict(position, back)));
         }
         None => out.extend(of(asked_by).map(|(position, _)| verdict(position, Mark::Skipped))),
+    }
+}
+
+/// A key that is selected in one version goes in all.
+fn erase(has_key: bool, group: &[Entry<'_>], out: &mut Vec<Verdict>) {
+    if group.first().is_some_and(|entry| entry.role == Role::New) {
+        let doomed =
+            group.iter().enumerate().filter(|(_, entry)| entry.selected && entry.is_old() == has_key);
+        out.extend(doomed.map(|(position, _)| verdict(position, Mark::Erased)));
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
+use arrow::compute::filter_record_batch;
 use arrow::row::{RowConverter, Rows, SortField};
 use datapump_model::names::quote;
-use datapump_model::{Column, ColumnId, Error, IdSet, Result};
+use datapump_model::{Column, ColumnId, Error, IdSet, Layout, Result, Shape};
 use datapump_sql::Predicate;
 use datapump_write::{ReadOptions, RunRef, RunWriter, Staging, read_file, read_run};
 use futures::TryStreamExt;
@@ -62,8 +63,10 @@ impl Index {
             let maker = EntryMaker::new(terms, *position, input)?;
             let whole = 0..input.file.data.rows;
             let mut numbers = rows.clone().unwrap_or_else(|| Vec::from([whole])).into_iter().flatten();
-            let mut batches =
-                read_file(staging.store.clone(), &input.file, &maker.columns, options(staging, rows));
+            // Damage could hide a row from an erase.
+            let verify = terms.rule == Rule::Erase && input.role == Role::New;
+            let options = ReadOptions { verify, ..options(staging, rows) };
+            let mut batches = read_file(staging.store.clone(), &input.file, &maker.columns, options);
             while let Some(batch) = batches.try_next().await? {
                 let entries = maker.entries(&batch, &mut numbers)?;
                 let keys = Entries::of(&entries)?.keys.iter().flatten();
@@ -188,9 +191,10 @@ impl<'a> EntryMaker<'a> {
         };
         let sets: Vec<Vec<ColumnId>> =
             sets.iter().map(|set| set.iter().map(|id| id as ColumnId).collect()).collect();
-        let selector =
-            terms.selector.as_ref().filter(|_| matches!(role, Role::New | Role::Saved | Role::Replacer));
-        let conditions = selector.map(|selector| selector.predicates(&terms.columns)).transpose()?;
+        let selects = terms.rule == Rule::Erase || matches!(role, Role::New | Role::Saved | Role::Replacer);
+        let selector = terms.selector.as_ref().filter(|_| selects);
+        let conditions =
+            selector.map(|selector| selector.predicates(&terms.columns, &terms.layout)).transpose()?;
 
         let asked = conditions.iter().flatten().flat_map(Predicate::inputs);
         let needed: IdSet = terms
@@ -225,9 +229,17 @@ impl<'a> EntryMaker<'a> {
         let answers: Option<Vec<BooleanArray>> =
             answers.map_or(Ok(None), |answers: Result<_>| answers.map(Some))?;
         let mut places = Vec::with_capacity(rows * Place::BYTES as usize);
+        let erases = self.terms.rule == Rule::Erase;
+        let key_columns = self.identity.arrays(batch);
+        // Rows from before a change of key may have NULL in it, which makes no two of them one row.
+        let goes_by_key = |index| {
+            erases && self.input.role != Role::New && key_columns.iter().all(|column| column.is_valid(index))
+        };
+        let mut wanted = Vec::with_capacity(rows);
         for (index, row) in numbers.take(rows).enumerate() {
-            let selected =
-                answers.as_ref().is_none_or(|answers| answers.iter().any(|answer| answer.value(index)));
+            let selected = goes_by_key(index)
+                || answers.as_ref().is_none_or(|answers| answers.iter().any(|answer| answer.value(index)));
+            wanted.push(selected);
             Place { row, selected, ..self.place }.write(&mut places);
         }
         let mut arrays: Vec<ArrayRef> = vec![
@@ -236,11 +248,12 @@ impl<'a> EntryMaker<'a> {
             Arc::new(FixedSizeBinaryArray::try_new(Place::BYTES, places.into(), None)?),
         ];
         arrays.extend(self.carried.arrays(batch));
-        Ok(RecordBatch::try_new(entry::schema(&self.terms.select(&self.terms.carried)), arrays)?)
+        let entries = RecordBatch::try_new(entry::schema(&self.terms.select(&self.terms.carried)), arrays)?;
+        Ok(if erases { filter_record_batch(&entries, &BooleanArray::from(wanted))? } else { entries })
     }
 
     fn refuse_null_keys(&self, batch: &RecordBatch) -> Result<()> {
-        let checked = self.terms.has_key && self.input.role == Role::New;
+        let checked = self.terms.has_key && self.input.role == Role::New && self.terms.rule != Rule::Erase;
         let with_null =
             self.identity.positions.iter().find(|position| batch.column(**position).null_count() > 0);
         let Some(column) = with_null.filter(|_| checked).and_then(|position| self.columns.get(*position))
@@ -257,7 +270,11 @@ impl<'a> EntryMaker<'a> {
 
 impl super::Selector {
     /// Also the way to check the condition before any work is done.
-    pub fn predicates(&self, columns: &[Column]) -> Result<Vec<Predicate>> {
-        self.times.iter().map(|time| Predicate::new(&self.expr, columns, self.time_zone, *time)).collect()
+    pub fn predicates(&self, columns: &[Column], layout: &Layout) -> Result<Vec<Predicate>> {
+        let shape = Shape { columns: columns.to_vec(), layout: layout.clone() };
+        self.times
+            .iter()
+            .map(|time| Predicate::with_partitions(&self.expr, &shape, self.time_zone, *time))
+            .collect()
     }
 }

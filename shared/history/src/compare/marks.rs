@@ -28,6 +28,8 @@ pub(crate) enum Mark {
     Carry,
     BackLive,
     BackArchived,
+    /// A version of a row that is to be destroyed.
+    Erased,
     /// A saved row that cannot come back, since its key changed again.
     Skipped,
 }

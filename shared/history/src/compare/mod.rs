@@ -14,7 +14,7 @@ mod matching;
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
-use datapump_model::{Column, ColumnId, ColumnType, FileRef, IdSet, Result, Timestamp};
+use datapump_model::{Column, ColumnId, ColumnType, FileRef, IdSet, Layout, Result, Timestamp};
 use datapump_write::{Capacity, RunRef};
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,8 @@ pub(crate) struct Terms {
     /// Retired columns, whose values pass from an old row to its unchanged successor.
     carried: Vec<ColumnId>,
     selector: Option<Selector>,
+    /// The partitions that the selector may name.
+    layout: Layout,
     buckets: u32,
     /// Marks are grouped by this many rows of a file, so that a group fits in memory.
     window: u64,
@@ -116,6 +118,7 @@ impl Comparison {
             columns: columns.to_vec(),
             value_sets,
             selector,
+            layout: Layout::default(),
             buckets: 1,
             window: 1,
         };
@@ -127,6 +130,11 @@ impl Comparison {
             marks: Vec::new(),
             tallies: BTreeMap::new(),
         }
+    }
+
+    pub fn with_partitions(mut self, layout: Layout) -> Self {
+        self.terms.layout = layout;
+        self
     }
 
     /// What was decided for the rows of the input at this position.

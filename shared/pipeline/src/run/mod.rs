@@ -4,6 +4,7 @@
 //! gives the same answer, so no caller needs to remember anything but a [`Cursor`].
 
 mod commit;
+mod erase;
 mod open;
 mod publish;
 mod records;

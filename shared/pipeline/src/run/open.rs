@@ -25,6 +25,9 @@ impl Pump {
         if let Command::Restore { export, condition, execute } = state.command.clone() {
             return self.open_restore(state, &export, condition, execute).await.map(|()| None);
         }
+        if let Command::Erase { condition, columns, execute } = state.command.clone() {
+            return self.open_erase(state, &condition, &columns, execute).await.map(|()| None);
+        }
         let Some(reading) = state.readings.front().cloned() else { return Ok(None) };
         let opened = match patiently(|| self.read_catalog(&reading)).await {
             Ok(Some(catalog)) => self.start_jobs(state, &reading, catalog).await,

@@ -83,7 +83,7 @@ fn next_ops(table: &Table, drift: Drift, copy_waves: u32) -> Result<Vec<Op>> {
             table.manifest.path(file)
         )));
     }
-    let files = [drift.retired, drift.old_lists].concat();
+    let files = [drift.retired, drift.old_lists, drift.spent_records].concat();
     let mut batches = files.chunks(FILES_PER_DELETE).map(<[String]>::to_vec);
     let first = (batches.next().unwrap_or_default(), Vec::from_iter(drift.spent_staging));
     let all = std::iter::once(first).chain(batches.map(|files| (files, Vec::new())));

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use datapump_model::names::INTERNAL;
-use datapump_model::{Report, Result};
+use datapump_model::{Report, Result, Timestamp};
 
+use super::Command;
 use super::state::State;
 use crate::Pump;
 
@@ -49,9 +50,12 @@ impl Pump {
             .collect())
     }
 
-    pub(super) async fn finish(&self, state: State) -> Result<Report> {
+    pub(super) async fn finish(&self, mut state: State) -> Result<Report> {
         for folder in &state.unused_staging {
             self.lake.clear(folder).await?;
+        }
+        if matches!(state.command, Command::Erase { execute: true, .. }) {
+            self.finish_erase(&mut state).await?;
         }
         let dry = state.command.is_dry_run();
         let report = state.into_report(self.clock.now());
@@ -76,12 +80,16 @@ impl Pump {
         self.lake.subfolders(&format!("{INTERNAL}/runs/")).await
     }
 
-    /// Clears away the records of runs that died.
-    pub(super) async fn clear_dead_runs(&self) -> Result<()> {
+    /// Clears away the records of runs that were overtaken, and with a time also of those whose
+    /// leases have lapsed by then.
+    pub(super) async fn clear_dead_runs(&self, lapsed_by: Option<Timestamp>) -> Result<()> {
         // Runs before leases: a run takes its lease first, so one that starts in between is not listed.
         let runs = self.unfinished_runs().await?;
-        let alive: HashSet<String> =
-            self.lake.leases().await?.into_iter().map(|(_, lease)| lease.run).collect();
+        let leases = self.lake.leases().await?.into_iter().map(|(_, lease)| lease);
+        let alive: HashSet<String> = leases
+            .filter(|lease| lapsed_by.is_none_or(|time| lease.is_held(time)))
+            .map(|lease| lease.run)
+            .collect();
         for run in runs.iter().filter(|run| !alive.contains(*run)) {
             self.lake.clear(&folder(run)).await?;
         }

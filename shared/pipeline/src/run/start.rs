@@ -25,6 +25,13 @@ pub enum Command {
         condition: Option<String>,
         execute: bool,
     },
+    Erase {
+        /// It names the person, so nothing that outlives the run may hold it.
+        condition: String,
+        /// Only these are set to NULL. With none, whole rows go.
+        columns: Vec<String>,
+        execute: bool,
+    },
 }
 
 impl Default for Command {
@@ -38,11 +45,12 @@ impl Command {
         match self {
             Self::Run { .. } => "run",
             Self::Restore { .. } => "restore",
+            Self::Erase { .. } => "erase",
         }
     }
 
     pub fn is_dry_run(&self) -> bool {
-        matches!(self, Self::Restore { execute: false, .. })
+        matches!(self, Self::Restore { execute: false, .. } | Self::Erase { execute: false, .. })
     }
 }
 
@@ -86,6 +94,9 @@ impl Pump {
     /// Safe to repeat: a run that was started before is not started again.
     pub async fn start_from(&self, origin: &Origin, request: Request) -> Result<Cursor> {
         request.export.as_ref().map(|id| check_label("an export's id", id)).transpose()?;
+        if matches!(request.command, Command::Erase { .. }) && request.scope.tables.is_empty() {
+            return Err(Error::usage("erase needs --table, such as --table vendas.pagamentos"));
+        }
         let clusters = request.scope.clusters(&self.config)?;
         check_expressions(&self.config)?;
         let (run, now) = (origin.run(), self.clock.now());
@@ -117,7 +128,7 @@ impl Pump {
         for cluster in state.clusters.keys() {
             self.lake.acquire(cluster, &run, self.process.clone(), self.clock.now()).await?;
         }
-        self.clear_dead_runs().await?;
+        self.clear_dead_runs(None).await?;
         state.report.export = self.claim_export_id(&state.command, export, &run, time).await?;
         state.readings.iter_mut().for_each(|reading| reading.pass.export.clone_from(&state.report.export));
         let in_lake = self.lake.table_ids().await?.into_iter();

@@ -112,7 +112,10 @@ impl State {
     }
 
     /// Marks a table as failed, in the report that it has or in a new one.
-    pub fn fail(&mut self, table: &TableId, error: Error) {
+    pub fn fail(&mut self, table: &TableId, mut error: Error) {
+        if let Command::Erase { condition, .. } = &self.command {
+            error.message = error.message.replace(condition, "the condition");
+        }
         tracing::info!(cluster = table.cluster, %table, %error, "a table failed");
         let mut own = TableReport::new(table);
         match self

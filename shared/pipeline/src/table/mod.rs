@@ -2,6 +2,7 @@
 
 mod columns;
 mod direct;
+mod erase;
 mod plan;
 mod refresh;
 mod slices;
@@ -9,12 +10,13 @@ mod start;
 
 use std::collections::HashSet;
 
-use datapump_history::{Night, Restore, Waves, out_of_step};
+use datapump_history::{Erase, Night, Restore, Waves, out_of_step};
 use datapump_lake::Table;
 use datapump_model::{Area, Contents, DataFile, Manifest, Result, Status, TableReport};
 use datapump_write::Capacity;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use erase::Erasure;
 pub use plan::TablePlan;
 pub(crate) use slices::sample_slices;
 pub(crate) use start::{Arrival, Start};
@@ -45,6 +47,8 @@ enum Stage {
     Direct(Box<DirectCopy>),
     History(Box<Night>),
     Restore(Box<Restore>),
+    Erase(Box<Erase>),
+    KeepSchema(Area),
 }
 
 impl Job {
@@ -86,6 +90,8 @@ impl Job {
                 Stage::Direct(direct) => direct.advance(outcomes, capacity)?,
                 Stage::History(night) => history_wave(night.as_mut(), outcomes, capacity)?,
                 Stage::Restore(restore) => history_wave(restore.as_mut(), outcomes, capacity)?,
+                Stage::Erase(erase) => history_wave(erase.as_mut(), outcomes, capacity)?,
+                Stage::KeepSchema(area) => self.keep_schema(area, outcomes)?,
             };
             if !ops.is_empty() {
                 self.stages.push(stage);
@@ -105,7 +111,7 @@ impl Job {
                     match later {
                         Stage::Direct(direct) => direct.receive(&files),
                         Stage::History(night) => night.receive(files.clone()),
-                        Stage::Catalog(_) | Stage::Restore(_) => {}
+                        _ => {}
                     }
                 }
                 self.contents.files.extend(files);
@@ -130,6 +136,8 @@ impl Job {
                 self.report.rows_replaced = counts.replaced;
                 self.report.restore = Some(counts);
             }
+            Stage::Erase(erase) => self.take_erased(*erase),
+            Stage::KeepSchema(_) => {}
         }
     }
 

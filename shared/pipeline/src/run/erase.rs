@@ -1,0 +1,86 @@
+//! Starts an erase's jobs, and afterwards clears away what publishing leaves.
+
+use datapump_history::Selector;
+use datapump_lake::{Surveyed, given_up_folder};
+use datapump_model::{Error, Kind, Receipt, Result, TableId};
+use futures::StreamExt;
+
+use super::state::State;
+use crate::Pump;
+use crate::table::{Erasure, Job};
+
+impl Pump {
+    pub(super) async fn open_erase(
+        &self,
+        state: &mut State,
+        condition: &str,
+        columns: &[String],
+        execute: bool,
+    ) -> Result<()> {
+        let now = self.clock.now();
+        let mut surveys = self.lake.survey(self.lake_tables(&state.scope).await?).await?;
+        while let Some((id, surveyed)) = surveys.next().await {
+            let job = surveyed.and_then(|Surveyed { table, drift }| {
+                let cluster = state.clusters.get(&id.cluster).ok_or_else(|| {
+                    Error::usage(format!(
+                        "its cluster is not in the configuration. Add [clusters.{}]",
+                        id.cluster
+                    ))
+                })?;
+                let selector =
+                    Selector { expr: condition.to_owned(), time_zone: cluster.time_zone, times: vec![now] };
+                let key =
+                    state.tables.iter().find(|table| table.id() == id).map_or(&[][..], |table| &table.key);
+                let erasure = Erasure { run: &state.report.run, now, selector, columns, key, execute };
+                let table = table.ok_or_else(|| Error::failed("its first run did not end. Run first"))?;
+                Job::erase(&table, &drift, erasure)
+            });
+            match job {
+                Ok(job) => state.jobs.push(job),
+                Err(error) if matches!(error.kind, Kind::Passing | Kind::Usage) => {
+                    return Err(error.within(&id));
+                }
+                Err(error) => state.fail(&id, error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails each table of which more is left than its manifest lists.
+    pub(super) async fn finish_erase(&self, state: &mut State) -> Result<()> {
+        self.clear_dead_runs(Some(self.clock.now())).await?;
+        let erased = state.report.tables.iter().filter(|table| table.error.is_none());
+        let erased = erased.filter_map(|table| TableId::from_lake_name(&table.cluster, &table.table));
+        let mut surveys = self.lake.survey(erased.collect()).await?;
+        while let Some((id, surveyed)) = surveys.next().await {
+            match async { self.sweep(&id, surveyed?).await }.await {
+                Err(error) if error.kind == Kind::Passing => return Err(error.within(&id)),
+                Err(error) => state.fail(&id, error),
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep(&self, id: &TableId, Surveyed { table, drift }: Surveyed) -> Result<()> {
+        let is_clean = drift.is_complete() && drift.retired.is_empty() && drift.old_lists.is_empty();
+        let table = table.filter(|_| is_clean).ok_or_else(|| {
+            Error::failed("the erase was committed, but files from before it are still there. Erase again")
+        })?;
+        // Listings hide half-written files, so publishing does not see a folder that has only those.
+        let staging = format!("{}staging/", id.internal_folder());
+        for version in self.lake.subfolders(&staging).await? {
+            if version.parse().is_ok_and(|version: u64| version <= table.manifest.version) {
+                self.lake.clear(&format!("{staging}{version}/")).await?;
+            }
+        }
+        self.lake.clear(&given_up_folder(id)).await?;
+        for path in self.lake.list(&Receipt::folder(id)).await?.keys() {
+            let mut receipt: Receipt = self.lake.read(path).await?;
+            if receipt.condition.take().is_some() {
+                self.lake.write(path, &receipt).await?;
+            }
+        }
+        Ok(())
+    }
+}
