@@ -28,7 +28,9 @@ fn traces(scene: &Scene, text: &str) -> Vec<String> {
     let has_it = |(path, bytes): &(String, Vec<u8>)| {
         let decoded = match path.rsplit('.').next() {
             Some("zst") => String::from_utf8(zstd::decode_all(&bytes[..]).unwrap()).unwrap(),
-            Some("parquet") => format!("{:?}", Judge::shared().sql(&format!("FROM '{}'", lake.join(path).display()))),
+            Some("parquet") => {
+                format!("{:?}", Judge::shared().sql(&format!("FROM '{}'", lake.join(path).display())))
+            }
             _ => String::new(),
         };
         path.contains(text) || decoded.contains(text) || String::from_utf8_lossy(bytes).contains(text)
@@ -39,7 +41,9 @@ fn traces(scene: &Scene, text: &str) -> Vec<String> {
 fn leaves_no_trace_of_any_version(scene: &Scene) {
     scene.configure_table("people", BY_CITY);
     scene.run();
-    scene.db.execute("UPDATE people SET email = 'z@new.example', city = 'city1' WHERE login IN ('zelda', 'user2')");
+    scene.db.execute(
+        "UPDATE people SET email = 'z@new.example', city = 'city1' WHERE login IN ('zelda', 'user2')",
+    );
     let export = scene.run().json()["export"].as_str().unwrap().to_owned();
     assert!(!traces(scene, "zelda").is_empty());
 
@@ -81,7 +85,9 @@ fn columns_are_cleared_with_the_directories_made_of_them() {
     scene.db.execute("CREATE TABLE everyone AS TABLE people; DELETE FROM people WHERE login = 'zelda'");
     scene.run();
 
-    erase(&scene, "year = 1931", &["--columns", "email,login", "--execute"]).exits(2).says(&["part of the key"]);
+    erase(&scene, "year = 1931", &["--columns", "email,login", "--execute"])
+        .exits(2)
+        .says(&["part of the key"]);
     erase(&scene, "year = 1931", &["--columns", "emial", "--execute"]).exits(2).says(&["\"email\""]);
     erase(&scene, "yaer = 1931", &["--execute"]).exits(2).says(&["--where", "\"year\""]);
     scene.datapump(&["erase", "--where", "true", "--execute"]).exits(2).says(&["needs --table"]);
@@ -108,7 +114,9 @@ fn staging_and_the_records_of_a_dead_run_go_too() {
     scene.run();
     let internal = scene.lake().join("_datapump");
     let own = internal.join("tables/prod").join(scene.name("people"));
-    for path in [own.join("staging/1/dead/half.parquet#1"), own.join("given_up/old"), internal.join("runs/dead/task")] {
+    for path in
+        [own.join("staging/1/dead/half.parquet#1"), own.join("given_up/old"), internal.join("runs/dead/task")]
+    {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, "zelda").unwrap();
     }

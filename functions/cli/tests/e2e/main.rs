@@ -4,6 +4,7 @@
 
 mod commands;
 mod console;
+mod erase;
 mod guards;
 mod history_rows;
 mod history_schema;
@@ -20,5 +21,6 @@ mod partitions;
 mod restore;
 mod scene;
 mod selection;
+mod status;
 mod steps;
 mod values;

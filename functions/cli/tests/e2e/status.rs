@@ -16,7 +16,10 @@ fn tells_age_size_and_what_is_failing() {
     let table = scene.datapump(&["status", "--json", "--max-age", "26h"]).ok().table("pagamentos");
     assert_eq!((&table["rows"], &table["partitions"], &table["export"]), (&700.into(), &23.into(), &export));
     assert_eq!((&table["purgeable_rows"], &table["areas"]["archived"]["rows"]), (&700.into(), &31.into()));
-    assert_eq!(scene.datapump(&["status", "--json", "--max-age", "1ms"]).exits(1).table("notas")["status"], "old");
+    assert_eq!(
+        scene.datapump(&["status", "--json", "--max-age", "1ms"]).exits(1).table("notas")["status"],
+        "old"
+    );
 
     // A later run of another table does not hide the failure.
     scene.db.execute("INSERT INTO notas VALUES ('NaN')");
