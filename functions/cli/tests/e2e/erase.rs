@@ -80,7 +80,8 @@ fn on_s3() {
 fn columns_are_cleared_with_the_directories_made_of_them() {
     let scene = Scene::new(PEOPLE);
     let layout = "partition_by = [{ name = 'city', expr = 'city' }, { name = 'year', expr = 'year(born)' }]";
-    scene.configure_table("people", &format!("{layout}\nkeep_history = true"));
+    let section = scene.section("people", &format!("{layout}\nkeep_history = true"));
+    scene.configure(&format!("exclude = ['*.everyone']\n{section}"));
     scene.run();
     scene.db.execute("CREATE TABLE everyone AS TABLE people; DELETE FROM people WHERE login = 'zelda'");
     scene.run();
