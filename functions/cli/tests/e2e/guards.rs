@@ -107,6 +107,12 @@ fn lost_copies_are_rebuilt_and_lost_history_fails_until_it_is_back() {
 fn a_second_run_is_turned_away_and_a_dead_one_holds_nothing(scene: &Scene) {
     let lock = scene.db.session();
     lock.execute("BEGIN; LOCK a");
+    let interrupted = scene.spawn(&["run"]);
+    wait_until_blocked(&scene.db);
+    interrupted.signal("INT");
+    interrupted.finish().exits(1).says(&["interrupted", "Nothing is lost"]);
+    lock.execute("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'");
+
     let first = scene.spawn(&["run"]);
     wait_until_blocked(&scene.db);
     scene.datapump(&["run"]).exits(1).says(&["another run", "cluster prod", "Wait"]);

@@ -116,6 +116,24 @@ fn kills_on_s3() {
 }
 
 #[test]
+fn a_query_beside_a_run_sees_the_table_before_it_or_after_it() {
+    let scene = Scene::new("");
+    shop(&scene);
+    let sum = |table: &str| format!("SELECT sum(id * (rev + month)) FROM {table}");
+    for _ in 0..3 * scale() {
+        scene.db.execute(DAY);
+        let states = ["model.longterm", "model.next"].map(|table| scene.db.value(&sum(table)));
+        std::thread::scope(|threads| {
+            let run = threads.spawn(|| scene.run());
+            while !run.is_finished() {
+                assert!(states.contains(&scene.query(&sum("{db}_longterm.t")).concat()));
+            }
+        });
+        scene.db.execute(COMMIT);
+    }
+}
+
+#[test]
 fn a_full_disk_is_named_and_leaves_the_lake_whole() {
     let scene = Scene::new("");
     shop(&scene);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use datapump_testkit::{Database, Judge, Postgres, PostgresOptions, Session};
 
 use crate::scene::{Ran, Scene, assert_has};
-use crate::steps::{Running, each, wait_until_blocked};
+use crate::steps::{Running, by, each, wait_until_blocked};
 
 /// Two tables of 40 MB each, which is enough pages for several readers.
 fn twins() -> String {
@@ -18,6 +18,7 @@ fn twins() -> String {
 
 fn equal_under_writes(scene: &Scene, primary: &Database) {
     let stop = AtomicBool::new(false);
+    scene.configure_table("credits", &by("p", "id % 3"));
     let write = "UPDATE $ SET rev = rev + 1 WHERE id % 200 = 0;
         WITH moved AS (DELETE FROM $ WHERE id % 1000 = 0 RETURNING *) INSERT INTO $ TABLE moved";
     let runs = std::thread::scope(|threads| {
@@ -33,7 +34,7 @@ fn equal_under_writes(scene: &Scene, primary: &Database) {
                 let [debits, credits] = ["debits", "credits"].map(|table| scene.area("catalog", table));
                 Judge::shared().sql(&format!(
                     "SELECT count(*), count(DISTINCT id), count(DISTINCT rev) FILTER (id % 200 = 0), max(rev)
-                     FROM '{}/*.parquet' FULL JOIN '{}/*.parquet' USING (id, rev)",
+                     FROM '{}/*.parquet' FULL JOIN '{}/*/*.parquet' USING (id, rev)",
                     debits.display(),
                     credits.display()
                 ))
@@ -46,6 +47,7 @@ fn equal_under_writes(scene: &Scene, primary: &Database) {
     let runs = runs.map(|rows| rows.concat().into_iter().flatten().collect::<Vec<_>>());
     assert!(runs.iter().all(|run| run[..3] == ["10000", "10000", "1"]), "{runs:?}");
     assert_ne!(runs[0][3], runs[2][3], "the tables were being written to");
+    assert_eq!(["debits", "credits"].map(|table| scene.files("catalog", table).len()), [1, 3]);
 }
 
 #[test]

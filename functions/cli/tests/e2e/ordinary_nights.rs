@@ -3,7 +3,7 @@
 use std::fs;
 
 use datapump_testkit::fastrand::Rng;
-use datapump_testkit::{Postgres, PostgresOptions};
+use datapump_testkit::{Judge, Postgres, PostgresOptions};
 
 use crate::scene::{Ran, Scene, files_under};
 use crate::steps::{by, each, scale};
@@ -173,4 +173,31 @@ fn after_any_change_the_lake_is_that_of_a_full_run_and_of_postgres() {
         assert_eq!(TABLES.map(|table| ran.count(table, "rows_read")), [0; 5]);
         nights.scene.assert_holds("direct", "scattered", "scattered");
     }
+}
+
+#[test]
+fn in_a_table_of_several_files_only_the_file_that_changed_is_read_again() {
+    let scene = Scene::new(
+        "CREATE TABLE t (id int PRIMARY KEY, rev int, noise bytea) WITH (autovacuum_enabled = false);
+         ALTER TABLE t ALTER noise SET STORAGE PLAIN;
+         WITH pool AS MATERIALIZED (SELECT string_agg(sha512(int4send(n)), '') AS bytes FROM generate_series(1, 66000) n)
+         INSERT INTO t SELECT n, 0, substr(bytes, 1 + n % 600 * 7000, 7000) FROM pool, generate_series(1, 20000) n",
+    );
+    scene.configure_table("t", "keep_history = true");
+    let night = |sql: &str| {
+        scene.db.execute(sql);
+        let ran = scene.datapump(&["run", "--json", "--workers", "2", "--memory", "1GB"]).ok();
+        let sums = "SELECT count(*), sum(id * (rev + 1)), sum(octet_length(noise)) FROM";
+        let found =
+            Judge::shared().sql(&format!("{sums} '{}/*.parquet'", scene.area("catalog", "t").display()));
+        assert_eq!(found, scene.db.rows(&format!("{sums} t")));
+        ran
+    };
+    night("");
+    let files = || fs::read_dir(scene.area("catalog", "t")).unwrap().map(|file| file.unwrap().path());
+    let before: Vec<_> = files().collect();
+    let ran = night("UPDATE t SET rev = 1 WHERE id = 19000; DELETE FROM t WHERE id = 19001");
+    assert!(ran.count("t", "rows_read") < 11_000, "{ran:#?}");
+    assert_eq!(["rows_replaced", "rows_archived"].map(|of| ran.count("t", of)), [1, 1]);
+    assert_eq!((before.len(), files().filter(|file| before.contains(file)).count()), (2, 1));
 }

@@ -102,7 +102,7 @@ impl Pump {
     async fn tables_to_read(&self, scope: &Scope) -> Result<Vec<TableId>> {
         let tables = self.lake_tables(scope).await?;
         if tables.is_empty() {
-            let empty = Error::usage(format!("the lake {} has no tables to read", self.lake.address()));
+            let empty = Error::usage(format!("the lake at {:?} has no tables to read", self.lake.address()));
             return Err(empty.advise("Check its address, or do a run first"));
         }
         Ok(tables)
