@@ -1,7 +1,7 @@
 //! Batches kept in memory until their rows are given out in another order.
 
-use arrow::array::{Array, RecordBatch, RecordBatchOptions};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{concat, interleave, take};
 use datapump_model::{Error, Result};
 
 use crate::sizes::{MAX_BATCH_ROWS, row_sizes};
@@ -59,6 +59,24 @@ impl Held {
             });
             order.split_off(..fitting.count().max(1))
         })
+    }
+
+    /// All the rows in one batch, in this order of their numbers. It goes column by column, letting
+    /// go of each, so that the rows are not held twice and the picking stays within the cache.
+    pub fn into_order(self, order: Vec<u32>) -> Result<RecordBatch> {
+        let schema = self.batches.first().ok_or_else(|| Error::failed("no rows are held"))?.schema();
+        let options = RecordBatchOptions::new().with_row_count(Some(order.len()));
+        let order = UInt32Array::from(order);
+        let mut batches: Vec<_> =
+            self.batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect();
+        let arrays = schema.fields().iter().map(|_| {
+            let pieces: Vec<ArrayRef> = batches.iter_mut().filter_map(Iterator::next).collect();
+            let whole = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+            drop(pieces);
+            take(&whole, &order, None)
+        });
+        let arrays = arrays.collect::<Result<_, _>>()?;
+        Ok(RecordBatch::try_new_with_options(schema, arrays, &options)?)
     }
 
     /// Copies these rows into one batch.

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::budget::{KB, MB};
 use crate::build::side_by_side;
-use crate::held::{Held, Place};
 use crate::parquet_file::{Format, ParquetFile};
 use crate::run::partition_of;
 use crate::sizes::{decoded_bytes, row_sizes};
@@ -265,6 +264,7 @@ impl Router {
         let costs: Vec<_> =
             waiting.map(|group| partition_cost(group.spilled.decoded_bytes, columns)).collect();
         if alone
+            && !costs.is_empty()
             && !self.run.has_spilled()
             && costs.iter().sum::<u64>() <= self.staging.budget.gather_bytes() as u64
         {
@@ -281,12 +281,17 @@ impl Router {
     }
 
     async fn write_held(&mut self, largest: u64) -> Result<Vec<Part>> {
-        let (rows, staging) = (self.run.take_held(), self.staging.share(2));
+        let (rows, staging) = (self.run.take_held()?, self.staging.share(2));
         let (format, order) = (&self.format, &self.order);
         let job = |index: usize| {
-            let writer = SortedWriter::of(&staging, format, order.clone());
-            let places = &rows.order[rows.groups[index].1.clone()];
-            write_places(writer, &rows.held, places, staging.budget.batch_bytes()).boxed()
+            let mut writer = SortedWriter::of(&staging, format, order.clone());
+            let own = &rows.groups[index].1;
+            let own = rows.rows.slice(own.start, own.len());
+            async move {
+                writer.write(&own).await?;
+                writer.finish().await
+            }
+            .boxed()
         };
         let written = side_by_side(self.staging.budget, largest, rows.groups.len(), job).await?;
         let mut parts = Vec::new();
@@ -300,16 +305,4 @@ impl Router {
         }
         Ok(parts)
     }
-}
-
-async fn write_places(
-    mut writer: SortedWriter,
-    held: &Held,
-    places: &[Place],
-    bytes: usize,
-) -> Result<Vec<Written>> {
-    for places in held.cut(places, bytes) {
-        writer.write(&held.gather(places)?).await?;
-    }
-    writer.finish().await
 }

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use super::{BlockWriter, RunRef};
 use crate::Staging;
 use crate::budget::MB;
-use crate::held::{Held, Place};
-use crate::sizes::row_sizes;
+use crate::held::Held;
+use crate::sizes::{pieces, row_sizes};
 
 /// What a group costs beside its key, here and in the caller's own records.
 const GROUP_BYTES: usize = 256;
@@ -32,9 +32,8 @@ pub struct RunWriter {
 
 /// Rows in the order of their keys, and within a key as they came.
 pub(crate) struct Grouped {
-    pub held: Held,
-    pub order: Vec<Place>,
-    /// Each group that has rows, and where they are in `order`.
+    pub rows: RecordBatch,
+    /// Each group that has rows, and where they are.
     pub groups: Vec<(u32, Range<usize>)>,
 }
 
@@ -115,7 +114,7 @@ impl RunWriter {
         self.blocks.is_some()
     }
 
-    pub(crate) fn take_held(&mut self) -> Grouped {
+    pub(crate) fn take_held(&mut self) -> Result<Grouped> {
         let rows = take(&mut self.groups);
         let mut next = vec![0; self.keys.len()];
         rows.iter().flatten().for_each(|group| next[*group as usize] += 1);
@@ -129,26 +128,24 @@ impl RunWriter {
             (group, start..end)
         });
         let groups = groups.collect();
-        let mut order = vec![(0, 0); end];
-        for (batch, rows) in (0..).zip(&rows) {
-            for (row, group) in (0..).zip(rows) {
-                order[next[*group as usize]] = (batch, row);
-                next[*group as usize] += 1;
-            }
+        let mut order = vec![0; end];
+        for (row, group) in (0..).zip(rows.iter().flatten()) {
+            order[next[*group as usize]] = row;
+            next[*group as usize] += 1;
         }
-        Grouped { held: take(&mut self.held), order, groups }
+        Ok(Grouped { rows: take(&mut self.held).into_order(order)?, groups })
     }
 
     async fn spill(&mut self) -> Result<()> {
-        let Grouped { held, order, groups } = self.take_held();
+        let Grouped { rows, groups } = self.take_held()?;
         let blocks = match &mut self.blocks {
             Some(blocks) => blocks,
             none => none.insert(BlockWriter::new(&self.staging, &self.schema)?),
         };
         let mut end = 0;
-        for places in held.cut(&order, blocks.block_bytes) {
+        for block in pieces(&rows, blocks.block_bytes) {
             let start = end;
-            end += places.len();
+            end += block.num_rows();
             let inside = groups.partition_point(|(_, rows)| rows.end <= start)
                 ..groups.partition_point(|(_, rows)| rows.start < end);
             let keys: Vec<_> = groups[inside]
@@ -157,7 +154,7 @@ impl RunWriter {
                     (&self.keys[*group as usize][..], rows.end.min(end) - rows.start.max(start))
                 })
                 .collect();
-            blocks.write(&keys, &held.gather(places)?).await?;
+            blocks.write(&keys, &block).await?;
         }
         Ok(())
     }
