@@ -15,9 +15,6 @@ use clap::Parser;
 use datapump_model::{Error, Kind, Result};
 use tracing_subscriber::EnvFilter;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The SQL parser and planner recurse.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -40,6 +37,7 @@ fn main() -> ExitCode {
 /// Whether all is well.
 fn execute(cli: args::Cli) -> Result<bool> {
     let capacity = cli.common.capacity()?;
+    datapump_wiring::tune_allocator(capacity.workers);
     // Workers compute without yielding for a while. The spare threads keep uploads and timers going.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(capacity.workers + 1)

@@ -11,9 +11,6 @@ use serde_json::Value;
 use tracing::Instrument;
 use tracing_subscriber::EnvFilter;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The SQL parser and planner recurse.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -78,6 +75,7 @@ pub fn once(work: impl Future<Output = Result<()>> + Send + 'static) -> ExitCode
         .with_current_span(false)
         .with_env_filter(filter)
         .init();
+    datapump_wiring::tune_allocator(1);
     let run = || {
         // A task computes without yielding for a while. The second thread keeps uploads and timers going.
         let runtime = tokio::runtime::Builder::new_multi_thread()

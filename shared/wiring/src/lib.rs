@@ -2,6 +2,7 @@
 //!
 //! An AWS client exists only once a setting or an `s3://` address asks for one.
 
+mod allocator;
 mod config;
 mod logins;
 mod replace;
@@ -17,6 +18,7 @@ use datapump_model::config::Config;
 use datapump_model::{Error, Result};
 use datapump_pipeline::{Capacity, Holder, LiveSources, OwnHolder, Pump};
 
+pub use allocator::tune_allocator;
 pub use config::{parse_config, read_config};
 pub use logins::{address_as, logins};
 pub use replace::replace_config;
