@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{ColumnId, ColumnType, Error, Result};
 
@@ -42,6 +43,16 @@ pub struct PartitionColumn {
 /// One value per partition column, as Glue holds them: unescaped and unpadded. `None` is NULL.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Partition(pub Vec<Option<String>>);
+
+impl Partition {
+    /// A short stand-in. Two partitions that share one only look changed more often.
+    pub fn tag(&self) -> u32 {
+        let fold = |seed, value: &Option<String>| {
+            xxh3_64_with_seed(value.as_deref().unwrap_or(NULL_PARTITION).as_bytes(), seed)
+        };
+        self.0.iter().fold(0, fold) as u32
+    }
+}
 
 impl Layout {
     pub fn is_partitioned(&self) -> bool {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Fingerprint;
+
 /// A range on the fixed grid of one segment (a physical table, or a file of an export).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SliceId(pub u64);
@@ -65,6 +67,36 @@ pub struct SliceRecord {
     /// Infinite dates and timestamps that were clamped, by column name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub infinite: BTreeMap<String, u64>,
+    /// Its rows by [`Partition::tag`](crate::Partition::tag), if they are of only a few partitions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<(u32, Fingerprint)>,
+}
+
+impl SliceRecord {
+    /// In a scattered table there would be a record for every slice and partition.
+    const MAX_PARTITIONS: usize = 8;
+
+    /// Whether `partitions` covers every row.
+    pub fn is_itemised(&self) -> bool {
+        self.partitions.iter().map(|(_, rows)| rows.rows).sum::<u64>() == self.rows
+    }
+
+    /// Counts some rows, given as stretches of one partition each with their hashes.
+    pub fn add<'a>(&mut self, rows: usize, stretches: impl Iterator<Item = (u32, &'a [u128])>) {
+        let is_itemised = self.is_itemised();
+        self.rows += rows as u64;
+        for (partition, hashes) in stretches.take_while(|_| is_itemised) {
+            let mut added = Fingerprint::default();
+            hashes.iter().for_each(|hash| added.add_row(*hash));
+            match self.partitions.iter_mut().find(|(known, _)| *known == partition) {
+                Some((_, rows)) => *rows += added,
+                None => self.partitions.push((partition, added)),
+            }
+            if self.partitions.len() > Self::MAX_PARTITIONS {
+                return self.partitions.clear();
+            }
+        }
+    }
 }
 
 #[cfg(test)]

@@ -67,30 +67,38 @@ impl Match {
 
     fn decide_all(&self, batches: &[Entries<'_>], tallies: &mut BTreeMap<u32, Tally>) -> Result<Vec<Marked>> {
         let total = batches.iter().map(|batch| batch.keys.len()).sum();
-        // Each key's entries form a chain, from its latest back through `links`.
-        let mut latest = HashMap::<&[u8], u32>::with_capacity(total / 2);
-        let mut links: Vec<(u32, u32, Option<u32>)> = Vec::with_capacity(total);
+        // Each key's entries form a chain. Going by the first of each, in the order in which they
+        // lie, reads memory almost in sequence.
+        let mut latest = HashMap::<&[u8], usize>::with_capacity(total / 2);
+        let (mut links, mut firsts) = (Vec::<(u32, u32, Option<u32>)>::with_capacity(total), Vec::new());
         for (number, batch) in (0..).zip(batches) {
             for (index, key) in (0..).zip(batch.keys.iter().flatten()) {
-                links.push((number, index, latest.insert(key, links.len() as u32)));
+                let own = links.len() as u32;
+                match latest.insert(key, links.len()) {
+                    Some(earlier) => links[earlier].2 = Some(own),
+                    None => firsts.push(own),
+                }
+                links.push((number, index, None));
             }
         }
+        drop(latest);
 
         let (mut members, mut group, mut verdicts, mut marked) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (key, last) in latest {
+        for first in firsts {
             members.clear();
-            let mut next = Some(last);
-            while let Some(&(number, index, earlier)) = next.and_then(|link| links.get(link as usize)) {
+            let mut next = Some(first);
+            while let Some(&(number, index, later)) = next.and_then(|link| links.get(link as usize)) {
                 let at = (number as usize, index as usize);
                 members.push((at, batches[at.0].get(at.1)?));
-                next = earlier;
+                next = later;
             }
             members.sort_unstable_by_key(|(_, (place, _))| (place.role, place.file, place.row));
             group.clear();
             group.extend(members.iter().map(|(_, (_, entry))| *entry));
             if self.terms.rule.decide(self.terms.has_key, &group, &mut verdicts).is_err() {
-                return Err(self.duplicate(key)?);
+                let (batch, index) = members[0].0;
+                return Err(self.duplicate(batches[batch].keys.value(index))?);
             }
             for verdict in verdicts.drain(..) {
                 let (place, mark) = (members[verdict.entry].1.0, verdict.mark);

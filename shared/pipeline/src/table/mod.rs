@@ -5,6 +5,7 @@ mod direct;
 mod erase;
 mod plan;
 mod refresh;
+mod reuse;
 mod slices;
 mod start;
 

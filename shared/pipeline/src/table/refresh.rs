@@ -1,15 +1,16 @@
-//! Brings `catalog/` up to the source: probe, scan, build.
+//! Brings `catalog/` up to the source: probe, read what changed, read what its files need, build.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use datapump_model::{
-    Area, DataFile, Error, Fingerprint, Horizon, IdSet, MAX_PARTITIONS, Partition, Result, SegmentRecord,
-    SliceId, TableReport,
+    Area, DataFile, Error, Horizon, IdSet, MAX_PARTITIONS, Partition, Result, SegmentRecord, SliceId,
+    TableReport,
 };
-use datapump_write::{Assembly, Capacity, Part, Routed};
+use datapump_write::{Assembly, Capacity, Routed};
 use serde::{Deserialize, Serialize};
 
-use super::slices::{Grid, split_files};
+use super::reuse::Reuse;
+use super::slices::Grid;
 use super::{TablePlan, out_of_step};
 use crate::work::{Op, Outcome, Scan, Scanned};
 
@@ -17,7 +18,9 @@ use crate::work::{Op, Outcome, Scan, Scanned};
 enum Stage {
     Start,
     Probing,
-    Scanning,
+    ReadingChanges,
+    /// Unchanged slices that share a file with changed rows.
+    Rereading,
     Building(Assembly),
     WritingEmpty,
     Done,
@@ -30,14 +33,9 @@ pub(super) struct Refresh {
     since: Option<Horizon>,
     /// How many scans it deserves, by its share of all that is being read.
     workers: usize,
-    /// Files that stay. At first, all that were written with today's columns and settings.
-    files: Vec<DataFile>,
-    /// Files whose rows are being read again. They stay if those turn out to be the same.
-    doubtful: Vec<DataFile>,
-    /// The ids of files that are missing or damaged.
-    lost: HashSet<String>,
-    /// The slices shown to be as they were.
-    clean: IdSet,
+    reuse: Reuse,
+    /// What the scans have left so far.
+    routed: Vec<Routed>,
     /// How many files each partition had.
     before: Vec<(Partition, usize)>,
     stage: Stage,
@@ -59,12 +57,12 @@ impl Refresh {
         let before =
             count_files(&files).into_iter().map(|(partition, count)| (partition.clone(), count)).collect();
         files.retain(|_| comparable);
-        let (doubtful, clean) = Default::default();
-        Self { plan, grid, since, workers, files, doubtful, lost, clean, before, stage: Stage::Start }
+        let (reuse, routed) = (Reuse::new(files, lost), Vec::new());
+        Self { plan, grid, since, workers, reuse, routed, before, stage: Stage::Start }
     }
 
     pub fn is_reading(&self) -> bool {
-        matches!(self.stage, Stage::Start | Stage::Probing | Stage::Scanning)
+        matches!(self.stage, Stage::Start | Stage::Probing | Stage::ReadingChanges | Stage::Rereading)
     }
 
     pub fn advance(
@@ -79,10 +77,18 @@ impl Refresh {
             let ops;
             (self.stage, ops) = match std::mem::replace(&mut self.stage, Stage::Done) {
                 Stage::Start => (Stage::Probing, self.probes(reading)),
-                Stage::Probing => (Stage::Scanning, self.scans(outcomes, reading)?),
-                Stage::Scanning => {
-                    let routed = self.take_scans(outcomes, report)?;
-                    let (assembly, builds) = self.batches(routed, capacity)?;
+                Stage::Probing => {
+                    let changed = self.take_probes(outcomes)?;
+                    (Stage::ReadingChanges, self.scans(&changed, reading))
+                }
+                Stage::ReadingChanges => {
+                    self.take_scans(outcomes, report)?;
+                    let needed = self.reuse.sort_out(&mut self.routed);
+                    (Stage::Rereading, self.scans(&needed, reading))
+                }
+                Stage::Rereading => {
+                    self.take_scans(outcomes, report)?;
+                    let (assembly, builds) = self.batches(capacity)?;
                     report.batches = builds.len() as u64;
                     (Stage::Building(assembly), builds)
                 }
@@ -90,7 +96,7 @@ impl Refresh {
                 Stage::WritingEmpty => {
                     for outcome in outcomes {
                         let Outcome::Empty(data) = outcome else { return Err(out_of_step()) };
-                        self.files.push(DataFile::staged(Area::Catalog, Partition::default(), data));
+                        self.reuse.kept.push(DataFile::staged(Area::Catalog, Partition::default(), data));
                     }
                     self.check_and_count(report)?;
                     (Stage::Done, Vec::new())
@@ -105,7 +111,7 @@ impl Refresh {
 
     pub fn finish(mut self) -> (Vec<DataFile>, BTreeMap<u32, SegmentRecord>) {
         self.grid.records.retain(|_, record| !record.version.is_empty());
-        (self.files, self.grid.records)
+        (self.reuse.kept, self.grid.records)
     }
 
     fn probes(&self, capacity: Capacity) -> Vec<Op> {
@@ -121,8 +127,8 @@ impl Refresh {
             .collect()
     }
 
-    /// Reads the slices that changed, and the others that their files need.
-    fn scans(&mut self, probes: Vec<Outcome>, capacity: Capacity) -> Result<Vec<Op>> {
+    /// Gives the slices that changed.
+    fn take_probes(&mut self, probes: Vec<Outcome>) -> Result<IdSet> {
         let mut clean = Vec::new();
         for outcome in probes {
             let Outcome::Probed(counts) = outcome else { return Err(out_of_step()) };
@@ -131,37 +137,32 @@ impl Refresh {
                 .filter(|(id, rows)| self.grid.record(*id).is_some_and(|record| record.rows == *rows));
             clean.extend(same.map(|(id, _)| id));
         }
-        self.clean = clean.into_iter().collect();
-        let files = std::mem::take(&mut self.files);
-        (self.files, self.doubtful) =
-            split_files(files, &self.clean, |file| self.lost.contains(&file.data.id));
+        self.reuse.clean = clean.into_iter().collect();
+        for id in self.grid.recorded.without(&self.reuse.clean).iter().map(SliceId) {
+            self.reuse.note_changed(id, self.grid.record(id).ok_or_else(out_of_step)?);
+        }
+        Ok(self.grid.all().without(&self.reuse.clean))
+    }
 
-        let mut wanted =
-            self.doubtful.iter().map(|file| &file.slices).sum::<IdSet>().intersection(&self.clean);
-        wanted.add(&self.grid.all().without(&self.clean));
+    fn scans(&mut self, wanted: &IdSet, capacity: Capacity) -> Vec<Op> {
         for id in wanted.iter() {
             self.grid.record(SliceId(id)).map(std::mem::take);
         }
-        let shares = capacity.spread(self.grid.slices(&wanted), |(_, bytes)| bytes.unwrap_or(0));
-        let (alone, all) = (shares.len() == 1, self.grid.all().len().max(1));
+        let shares = capacity.spread(self.grid.slices(wanted), |(_, bytes)| bytes.unwrap_or(0));
+        let (alone, all) = (shares.len() == 1 && self.reuse.clean.is_empty(), self.grid.all().len().max(1));
         let scan = |slices| {
             let (read, bytes) = self.grid.read(slices);
             let ids: IdSet = read.slices.iter().map(|slice| slice.id).collect();
-            let mut settled = BTreeMap::<Partition, IdSet>::new();
-            for file in self.files.iter().filter(|file| file.slices.overlaps(&ids)) {
-                settled.entry(file.partition.clone()).or_default().add(&file.slices);
-            }
             let (layout, spec, sort) =
                 (self.plan.shape.layout.clone(), self.plan.file_spec(), self.plan.sort.clone());
             let (settled, estimated_rows) =
-                (settled.into_iter().collect(), read.table.estimated_rows * ids.len() / all);
+                (self.reuse.settled(&ids), read.table.estimated_rows * ids.len() / all);
             Op::Scan(Scan { read, layout, spec, sort, settled, alone, bytes, estimated_rows })
         };
-        Ok(shares.into_iter().map(scan).collect())
+        shares.into_iter().map(scan).collect()
     }
 
-    fn take_scans(&mut self, outcomes: Vec<Outcome>, report: &mut TableReport) -> Result<Vec<Routed>> {
-        let mut all = Vec::new();
+    fn take_scans(&mut self, outcomes: Vec<Outcome>, report: &mut TableReport) -> Result<()> {
         for outcome in outcomes {
             let Outcome::Scanned(Scanned { routed, slices, source_bytes }) = outcome else {
                 return Err(out_of_step());
@@ -171,18 +172,18 @@ impl Refresh {
                 report.rows_read += record.rows;
                 *self.grid.record(id).ok_or_else(out_of_step)? = record;
             }
-            all.push(routed);
+            self.routed.push(routed);
         }
-        Ok(all)
+        Ok(())
     }
 
-    fn batches(&mut self, mut routed: Vec<Routed>, capacity: Capacity) -> Result<(Assembly, Vec<Op>)> {
-        self.keep_same_files(&mut routed);
-        self.keep_same_partitions(&mut routed);
+    fn batches(&mut self, capacity: Capacity) -> Result<(Assembly, Vec<Op>)> {
+        let mut routed = std::mem::take(&mut self.routed);
+        self.reuse.keep_same(&mut routed, !self.plan.sort.is_empty());
         let touched: HashSet<&Partition> =
             routed.iter().flat_map(|routed| &routed.parts).map(|part| &part.partition).collect();
-        let neighbours = self.files.extract_if(.., |file| touched.contains(&file.partition)).collect();
-        if touched.len() + count_files(&self.files).len() > MAX_PARTITIONS {
+        let neighbours = self.reuse.kept.extract_if(.., |file| touched.contains(&file.partition)).collect();
+        if touched.len() + count_files(&self.reuse.kept).len() > MAX_PARTITIONS {
             return Err(Error::failed(format!(
                 "partition_by gives more than {MAX_PARTITIONS} partitions. Use a coarser expression, such as the month"
             )));
@@ -198,78 +199,22 @@ impl Refresh {
         Ok((assembly, builds.into_iter().map(Op::Build).collect()))
     }
 
-    /// A piece with exactly the rows of a published file is that file.
-    fn keep_same_files(&mut self, routed: &mut [Routed]) {
-        let own = |file: &DataFile| {
-            file.fingerprint
-                .filter(|print| print.rows == file.data.rows && !self.lost.contains(&file.data.id))
-        };
-        let mut by_rows = HashMap::new();
-        for file in std::mem::take(&mut self.doubtful) {
-            match own(&file).filter(|_| self.plan.sort.is_empty()) {
-                Some(print) => self.doubtful.extend(by_rows.insert((file.partition.clone(), print), file)),
-                None => self.doubtful.push(file),
-            }
-        }
-        for routed in routed {
-            routed.parts.retain(|part| {
-                // A build takes all of a partition's rows from the runs that it is given, so only files can be dropped.
-                let same = part
-                    .file
-                    .as_ref()
-                    .and_then(|_| by_rows.remove(&(part.partition.clone(), part.fingerprint)));
-                same.map(|file| self.files.push(DataFile { slices: part.slices.clone(), ..file })).is_none()
-            });
-        }
-        self.doubtful.extend(by_rows.into_values());
-    }
-
-    /// So are all the pieces of a partition, if they add up to its doubtful files.
-    fn keep_same_partitions(&mut self, routed: &mut [Routed]) {
-        let mut parts = HashMap::<&Partition, Vec<&Part>>::new();
-        routed
-            .iter()
-            .flat_map(|routed| &routed.parts)
-            .for_each(|part| parts.entry(&part.partition).or_default().push(part));
-        let mut doubtful = BTreeMap::<Partition, Vec<DataFile>>::new();
-        self.doubtful
-            .drain(..)
-            .for_each(|file| doubtful.entry(file.partition.clone()).or_default().push(file));
-
-        let mut same = HashSet::new();
-        for (partition, files) in doubtful {
-            let parts = parts.remove(&partition).unwrap_or_default();
-            let was: Option<Fingerprint> = files
-                .iter()
-                .map(|file| file.fingerprint.filter(|_| !self.lost.contains(&file.data.id)))
-                .sum();
-            let is_empty_table = |file: &DataFile| file.data.rows == 0 && !self.lost.contains(&file.data.id);
-            if was == Some(parts.iter().map(|part| part.fingerprint).sum()) {
-                // The rows are the same, but may have moved to other pages.
-                let slices: IdSet = parts.iter().map(|part| &part.slices).sum();
-                self.files.extend(files.into_iter().map(|file| DataFile { slices: slices.clone(), ..file }));
-                same.insert(partition);
-            } else if parts.is_empty() {
-                self.files.extend(files.into_iter().filter(is_empty_table));
-            }
-        }
-        routed.iter_mut().for_each(|routed| routed.parts.retain(|part| !same.contains(&part.partition)));
-    }
-
     fn take_builds(&mut self, assembly: Assembly, outcomes: Vec<Outcome>) -> Result<Vec<Op>> {
         let built = outcomes.into_iter().map(|outcome| match outcome {
             Outcome::Built(files) => Ok(files),
             _ => Err(out_of_step()),
         });
-        self.files.extend(assembly.finish(built.collect::<Result<_>>()?)?);
-        let needs_schema = self.files.is_empty() && !self.plan.shape.layout.is_partitioned();
+        self.reuse.kept.extend(assembly.finish(built.collect::<Result<_>>()?)?);
+        let needs_schema = self.reuse.kept.is_empty() && !self.plan.shape.layout.is_partitioned();
         Ok(needs_schema.then(|| Op::WriteEmpty(self.plan.file_spec())).into_iter().collect())
     }
 
     fn check_and_count(&self, report: &mut TableReport) -> Result<()> {
         let records = || self.grid.records.values().flat_map(|record| &record.slices);
-        let (read, written): (u64, u64) =
-            (records().map(|slice| slice.rows).sum(), self.files.iter().map(|file| file.data.rows).sum());
+        let (read, written): (u64, u64) = (
+            records().map(|slice| slice.rows).sum(),
+            self.reuse.kept.iter().map(|file| file.data.rows).sum(),
+        );
         if read != written {
             return Err(Error::failed(format!(
                 "the source has {read} rows but the files would have {written}. Run with --full"
@@ -279,9 +224,9 @@ impl Refresh {
             *report.infinite_values.entry(column.clone()).or_default() += count;
         }
         let (now, mut before) =
-            (count_files(&self.files), self.before.iter().cloned().collect::<HashMap<_, _>>());
+            (count_files(&self.reuse.kept), self.before.iter().cloned().collect::<HashMap<_, _>>());
         let new: HashSet<&Partition> =
-            self.files.iter().filter(|file| file.name.is_none()).map(|file| &file.partition).collect();
+            self.reuse.kept.iter().filter(|file| file.name.is_none()).map(|file| &file.partition).collect();
         for (partition, files) in now {
             let same = before.remove(partition) == Some(files) && !new.contains(partition);
             *if same { &mut report.partitions_unchanged } else { &mut report.partitions_written } += 1;

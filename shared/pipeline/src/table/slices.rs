@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use datapump_model::{Column, DataFile, IdSet, Partition, Result, SegmentRecord, SliceId, SliceRecord};
+use datapump_model::{Column, IdSet, Result, SegmentRecord, SliceId, SliceRecord};
 use datapump_source::{Read, Segment, Slice, SourceTable};
 use serde::{Deserialize, Serialize};
 
@@ -117,31 +117,4 @@ pub(crate) fn sample_slices(table: &SourceTable, count: u64) -> Vec<Slice> {
     let mut numbered: Vec<(u32, Slice)> = (0u32..).zip(slices).collect();
     numbered.sort_by_key(|(number, _)| number.reverse_bits());
     numbered.into_iter().map(|(_, slice)| slice).collect()
-}
-
-/// Splits files into those whose rows all lie in `clean` slices, and those to build again.
-///
-/// Rows are told apart only by slice and partition. So files of one partition that share a slice
-/// stay or go together.
-pub(super) fn split_files(
-    files: Vec<DataFile>,
-    clean: &IdSet,
-    is_lost: impl Fn(&DataFile) -> bool,
-) -> (Vec<DataFile>, Vec<DataFile>) {
-    let is_clean = |file: &DataFile| {
-        !file.slices.is_empty() && file.slices.intersection(clean) == file.slices && !is_lost(file)
-    };
-    let (mut kept, mut dirty): (Vec<_>, Vec<_>) = files.into_iter().partition(is_clean);
-    let (mut tainted, mut counted) = (HashMap::<Partition, IdSet>::new(), 0);
-    while counted < dirty.len() {
-        dirty
-            .iter()
-            .skip(counted)
-            .for_each(|file| tainted.entry(file.partition.clone()).or_default().add(&file.slices));
-        counted = dirty.len();
-        dirty.extend(kept.extract_if(.., |file| {
-            tainted.get(&file.partition).is_some_and(|slices| slices.overlaps(&file.slices))
-        }));
-    }
-    (kept, dirty)
 }

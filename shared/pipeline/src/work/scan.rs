@@ -71,8 +71,8 @@ impl Scan {
         let mut partitioner = Partitioner::new(&self.layout, columns)?;
         let mut router = Router::new(staging, &self.spec, &self.sort)?;
         let (mut slices, mut source_bytes) = (BTreeMap::<SliceId, SliceRecord>::new(), 0);
-        // For each partition seen so far, its settled slices.
-        let mut settled_slices: Vec<Option<&IdSet>> = Vec::new();
+        // For each partition seen so far, its tag and its settled slices.
+        let mut seen: Vec<(u32, Option<&IdSet>)> = Vec::new();
 
         let limits =
             Limits { batch_bytes: staging.budget.batch_bytes(), row_bytes: staging.budget.row_bytes() };
@@ -80,24 +80,25 @@ impl Scan {
         while let Some(Rows { slice, mut batch, mut hashes, source_bytes: bytes, infinite }) =
             stream.try_next().await?
         {
-            let record = slices.entry(slice).or_default();
-            record.rows += batch.num_rows() as u64;
-            infinite
-                .into_iter()
-                .for_each(|(column, count)| *record.infinite.entry(column).or_default() += count);
             source_bytes += bytes;
             progress.tell(Event::Read { table: &self.read.table.id, rows: batch.num_rows() as u64 });
-
             let mut groups = partitioner.assign(&batch)?;
             let partitions = partitioner.partitions();
+            let new = partitions.iter().skip(seen.len());
+            seen.extend(new.map(|partition| (partition.tag(), settled.get(partition).copied())));
+
+            let (record, mut rest) = (slices.entry(slice).or_default(), &hashes[..]);
+            let stretch =
+                |groups: &[u32]| Some((seen[groups[0] as usize].0, rest.split_off(..groups.len())?));
+            record.add(batch.num_rows(), groups.chunk_by(|a, b| a == b).map_while(stretch));
+            for (column, count) in infinite {
+                *record.infinite.entry(column).or_default() += count;
+            }
+
             batch = batch.project(&in_files)?;
             if !settled.is_empty() {
-                let seen = settled_slices.len();
-                settled_slices
-                    .extend(partitions.iter().skip(seen).map(|partition| settled.get(partition).copied()));
-                let wanted = |group: &u32| {
-                    !settled_slices[*group as usize].is_some_and(|slices| slices.contains(slice))
-                };
+                let wanted =
+                    |group: &u32| !seen[*group as usize].1.is_some_and(|slices| slices.contains(slice));
                 let keep: Vec<bool> = groups.iter().map(wanted).collect();
                 let mut kept = keep.iter();
                 hashes.retain(|_| kept.next() == Some(&true));
