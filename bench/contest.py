@@ -85,7 +85,10 @@ def run(workload: Workload, binary: Path, url: str, rounds: int, scratch: Path) 
         else contextlib.nullcontext(workload.table) as table
     ):
         settings = {"replace_direct_copy": not workload.direct_copy, "keep_history": workload.keep_history}
-        job = Job(binary, url, table, scratch / "lake", workload.partitions, MEMORY_MB, settings)
+        exports = scratch / "exports" if workload.from_export else None
+        if exports:
+            database.export(url, table, exports)
+        job = Job(binary, url, table, scratch / "lake", workload.partitions, MEMORY_MB, settings, exports)
         theirs, saved = scratch / "duckdb", scratch / "first-night"
         purged = _live_one_day(job, saved) if night else (0, 0)
         replaced = set()
@@ -100,7 +103,7 @@ def run(workload: Workload, binary: Path, url: str, rounds: int, scratch: Path) 
 
         def their_turn() -> Cost:
             shutil.rmtree(theirs, ignore_errors=True)
-            return run_duckdb(url, workload.name, table, theirs)
+            return run_duckdb(str(exports or url), workload.name, table, theirs)
 
         our_costs, their_costs = alternate(workload.name, rounds, our_turn, their_turn)
 

@@ -2,13 +2,14 @@
 
 import contextlib
 import hashlib
+import json
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tools.paths import POSTGRES, REPOSITORY, make_reachable_folder, program
+from tools.paths import POSTGRES, REPOSITORY, ToolError, make_reachable_folder, program
 from tools.postgres import Cluster, psql
 
 HOME = REPOSITORY / ".bench"
@@ -59,6 +60,16 @@ def prepare(url: str, table: str) -> None:
         settle(url, table)
         psql(url, "-c", f"COMMENT ON TABLE {table} IS '{version}'")
     psql(url, "-c", f"SELECT count(*) FROM {table}")
+
+
+def export(url: str, table: str, folder: Path) -> None:
+    """Writes the table as a snapshot export inside the folder. Each file is one of DuckDB's row groups."""
+    print(f"Exporting the table {table}", file=sys.stderr)
+    request = {"url": url, "folder": str(folder), "id": "bench", "only": [table], "rows_per_file": 122_880}
+    command: list[str | Path] = [program("readers", "python"), "-m", "tools.exporter"]
+    reply = json.loads(subprocess.check_output(command, cwd=REPOSITORY, input=json.dumps(request), text=True))
+    if "error" in reply:
+        raise ToolError(reply["error"])
 
 
 def settle(url: str, table: str) -> None:

@@ -75,6 +75,7 @@ class Job:
     partitions: dict[str, str]
     memory_mb: int
     settings: dict[str, bool]
+    exports: Path | None = None
 
     def folder(self, area: str) -> Path:
         return self.lake / area / "bench" / f"{NAME}.{self.table}"
@@ -92,6 +93,8 @@ class Job:
     def _config(self) -> str:
         lines = [f"lake = {json.dumps(self.lake.name)}", "[clusters.bench]"]
         lines += [f"postgres = {json.dumps(self.url)}", f'include = ["{NAME}.{self.table}"]']
+        if self.exports:
+            lines += [f"exports = {json.dumps(str(self.exports))}"]
         if self.partitions:
             columns = (
                 f'{{ name = "{name}", expr = {json.dumps(expr)} }}' for name, expr in self.partitions.items()

@@ -1,6 +1,7 @@
 """DuckDB's side of a workload. Prints the seconds that the work took, without Python's start.
 
 Usage: python -m bench.peer URL WORKLOAD [--table TABLE] [--to FOLDER]
+For a workload that reads a snapshot export, URL is the folder that holds it.
 """
 
 import argparse
@@ -13,6 +14,10 @@ from pathlib import Path
 import duckdb
 
 from bench.workloads import BY_NAME, Workload
+
+# What an export of `payments` holds as text.
+RESTORED = "amount::DECIMAL(12, 2) AS amount, payment_date::TIMESTAMP AS payment_date, "
+RESTORED += "updated_at::TIMESTAMPTZ AS updated_at"
 
 
 def connect(spill: Path) -> duckdb.DuckDBPyConnection:
@@ -31,6 +36,9 @@ def statements(url: str, workload: Workload, table: str, out: Path) -> list[str]
     """Like Data Pump, leaves the table under catalog/, and its second copy under direct/."""
     steps = [f"ATTACH {literal(url)} AS pg (TYPE postgres, READ_ONLY)"]
     source, parquet = f"pg.public.{table}", "FORMAT parquet, COMPRESSION zstd"
+    if workload.from_export:
+        files = literal(f"{url}/*/*/public.{table}/**/*.parquet")
+        steps, source = [], f"(SELECT * REPLACE ({RESTORED}) FROM read_parquet({files}))"
     if workload.direct_copy or not workload.partitions:
         whole = literal(out / ("direct" if workload.direct_copy else "catalog") / "all.parquet")
         steps.append(f"COPY (SELECT * FROM {source}) TO {whole} ({parquet})")

@@ -23,6 +23,8 @@ class Workload:
     keep_history: bool = False
     ordinary_night: bool = False
     """Times a second run, after a day's worth of changes."""
+    from_export: bool = False
+    """Both tools read a snapshot export of the table, and restore its types."""
     files: int | None = None
     """How many files we must write, where that is part of the goal."""
 
@@ -42,6 +44,7 @@ WORKLOADS = [
     Workload("payments-twice", "payments", Ratios(1.3, 1.7), Ratios(2, 3), MONTHS, direct_copy=True),
     Workload("lineitem-by-month", "lineitem", Ratios(1, 1.2), Ratios(1.5, 2), by_month("l_shipdate")),
     Workload("wide-by-day", "wide", Ratios(2, 2), Ratios(4, 4), {"dia": '"day"'}, files=2000),
+    Workload("export-by-month", "payments", None, Ratios(2, 2), MONTHS, from_export=True),
     Workload("history-first-night", "payments", None, Ratios(1.3, 2), MONTHS, keep_history=True),
     Workload(
         "history-ordinary-night",

@@ -65,7 +65,7 @@ impl Common {
 /// Stands in for a configuration.
 #[derive(Args, Default)]
 pub struct Direct {
-    /// A PostgreSQL URL or key=value string, instead of a configuration
+    /// A PostgreSQL URL or key=value string, or the place of snapshot exports, instead of a configuration
     #[arg(long, value_name = "URL")]
     pub from: Option<String>,
     #[command(flatten)]
@@ -89,7 +89,8 @@ Examples:
     Run {
         #[command(flatten)]
         direct: Direct,
-        /// The export's id. Tables that already have it are skipped [default: the UTC time]
+        /// The export's id. Tables that already have it are skipped [default: the UTC time, or
+        /// the newest snapshot export]
         #[arg(long, value_name = "ID")]
         export: Option<String>,
         /// Read every row, not only the pages that changed
@@ -99,7 +100,7 @@ Examples:
     /// Write a commented configuration that suggests partitions for the large tables
     #[command(after_help = "Example:\n  datapump init --from postgresql://localhost/vendas --to lake")]
     Init {
-        /// A PostgreSQL URL or key=value string
+        /// A PostgreSQL URL or key=value string, or the place of snapshot exports
         #[arg(long, value_name = "URL")]
         from: String,
         /// The lake

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use clap::CommandFactory;
 use datapump_model::config::Config;
 use datapump_model::{ByteSize, Error, Report, Result};
+use datapump_pipeline::inspect::SourceSetting;
 use datapump_pipeline::{self as pipeline, Capacity, Pump, Request};
 use datapump_source::postgres::Address;
 use tokio::signal::unix::{SignalKind, signal};
@@ -134,13 +135,24 @@ async fn init(common: &Common, from: &str, to: &str, capacity: Capacity) -> Resu
         )));
     }
     let cluster = common.cluster_name();
-    let plan =
-        pump(Config::plain(cluster, from, to)?, capacity, Access::Read).await?.plan(&common.scope()).await?;
+    let plan = pump(datapump_wiring::plain_config(cluster, from, to)?, capacity, Access::Read)
+        .await?
+        .plan(&common.scope())
+        .await?;
     // `--to` is relative to here, and the setting is relative to the file.
     let is_here = Path::new(place).parent().is_none_or(|parent| parent.as_os_str().is_empty());
-    let lake =
-        if is_s3(to) || is_here { to.to_owned() } else { std::path::absolute(to)?.display().to_string() };
-    let text = plan.configuration(cluster, &Address::parse(from)?.without_password(), &lake);
+    let address = |given: &str| match is_s3(given) || is_here {
+        true => Ok(given.to_owned()),
+        false => std::path::absolute(given).map(|path| path.display().to_string()),
+    };
+    let (source, password) = match datapump_wiring::names_exports(from) {
+        true => (SourceSetting::Exports(address(from)?), ""),
+        false => (
+            SourceSetting::Postgres(Address::parse(from)?.without_password()),
+            " It holds no password; put that in ~/.pgpass or PGPASSWORD.",
+        ),
+    };
+    let text = plan.configuration(cluster, &source, &address(to)?);
     let written = std::fs::File::create_new(place).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| Error::failed(error).within(format!("writing {place}")))?;
 
@@ -150,8 +162,8 @@ async fn init(common: &Common, from: &str, to: &str, capacity: Capacity) -> Resu
         serde_json::json!({ "config": place, "tables": plan.tables.len(), "partitioned": partitioned });
     output::result(&summary, common.json, |_| {
         format!(
-            "Wrote {place}: {} table(s), {} of them with suggested partitions. It holds no password; put that in \
-             ~/.pgpass or PGPASSWORD.\nNext: `datapump plan`, then `datapump run`.\n",
+            "Wrote {place}: {} table(s), {} of them with suggested partitions.{password}\n\
+             Next: `datapump plan`, then `datapump run`.\n",
             plan.tables.len(),
             partitioned.len()
         )

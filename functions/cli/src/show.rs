@@ -67,6 +67,7 @@ pub fn run(report: &Report) -> String {
         );
     }
     text += &skipped(&report.skipped);
+    text.extend(report.notes.iter().map(|note| format!("{note}\n")));
 
     let mut statuses = BTreeMap::<&str, u64>::new();
     report.tables.iter().for_each(|table| *statuses.entry(status(table.status)).or_default() += 1);

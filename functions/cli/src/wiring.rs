@@ -18,8 +18,10 @@ impl Common {
     /// For a command that reads the source.
     pub async fn config_for(&self, direct: &Direct, access: Access) -> Result<Config> {
         match (&direct.from, &direct.lake.to) {
-            (Some(from), Some(to)) => Config::plain(self.cluster_name(), from, to),
-            (Some(from), None) if access == Access::Read => Config::plain(self.cluster_name(), from, "lake"),
+            (Some(from), Some(to)) => datapump_wiring::plain_config(self.cluster_name(), from, to),
+            (Some(from), None) if access == Access::Read => {
+                datapump_wiring::plain_config(self.cluster_name(), from, "lake")
+            }
             (Some(_), None) => {
                 Err(Error::usage("--from needs --to, the folder or s3:// address of the lake"))
             }

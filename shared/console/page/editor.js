@@ -17,8 +17,10 @@ const ADVICE_PLACES = new Map([
   ["sort_costs_one_pass", "sort_by"],
   ["history_without_key", "table"],
   ["numeric_as_text", "table"],
+  ["array_as_text", "table"],
+  ["likely_key", "table"],
 ]);
-const MILD_ADVICE = ["sort_costs_one_pass", "worth_partitioning", "numeric_as_text"];
+const MILD_ADVICE = ["sort_costs_one_pass", "worth_partitioning", "numeric_as_text", "array_as_text", "likely_key"];
 const GRAVE_EFFECTS = ["expose_columns", "stop_history", "unknown"];
 
 /**

@@ -170,7 +170,10 @@ export const en = {
     sort_costs_one_pass: () => "This sort costs one more pass over the rows.",
     worth_partitioning: ({ year, month }) => `This table is worth partitioning, by ${year} and ${month}.`,
     numeric_as_text: ({ column, decimal }) =>
-      `${column} is a numeric of no fixed scale, held as text. The sample fits ${decimal}: set it under “types” in the file.`,
+      `${column} is a numeric of no known scale, held as text. The sample fits ${decimal}: set it under “types” in the file.`,
+    array_as_text: ({ column, array }) =>
+      `${column} is an array of no known type, held as text. The sample fits ${array}: set it under “types” in the file.`,
+    likely_key: ({ column }) => `An export tells no key. For history, ${column} is unique in the sample.`,
     history_without_key: () =>
       "Without a key, history cannot tell an update from a purge. Pick key columns, or set “append_only” in the file.",
   },

@@ -175,7 +175,10 @@ export const pt = {
     sort_costs_one_pass: () => "Esta ordenação custa mais uma passada pelas linhas.",
     worth_partitioning: ({ year, month }) => `Vale a pena particionar esta tabela, por ${year} e ${month}.`,
     numeric_as_text: ({ column, decimal }) =>
-      `${column} é um numeric sem escala fixa, guardado como texto. A amostra cabe em ${decimal}: defina isso em “types” no arquivo.`,
+      `${column} é um numeric sem escala conhecida, guardado como texto. A amostra cabe em ${decimal}: defina isso em “types” no arquivo.`,
+    array_as_text: ({ column, array }) =>
+      `${column} é um array de tipo desconhecido, guardado como texto. A amostra cabe em ${array}: defina isso em “types” no arquivo.`,
+    likely_key: ({ column }) => `A exportação não informa a chave. Para o histórico, ${column} é única na amostra.`,
     history_without_key: () =>
       "Sem chave, o histórico não distingue uma alteração de um expurgo. Escolha colunas-chave ou defina “append_only” no arquivo.",
   },

@@ -45,6 +45,8 @@ type AdviceDetails = {
   sort_costs_one_pass: unknown;
   worth_partitioning: { year: string; month: string };
   numeric_as_text: { column: string; decimal: string };
+  array_as_text: { column: string; array: string };
+  likely_key: { column: string };
   history_without_key: unknown;
 };
 

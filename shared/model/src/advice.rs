@@ -19,6 +19,8 @@ pub enum Advice {
     SortCostsOnePass,
     WorthPartitioning { year: String, month: String },
     NumericAsText { column: String, decimal: ColumnType },
+    ArrayAsText { column: String, array: ColumnType },
+    LikelyKey { column: String },
     HistoryWithoutKey,
 }
 
@@ -59,9 +61,17 @@ impl fmt::Display for Advice {
             Self::WorthPartitioning { year, month } => {
                 write!(f, "Worth partitioning, so that Athena reads less: by {year} and {month}.")
             }
+            Self::ArrayAsText { column, array } => write!(
+                f,
+                "{column:?} is an array of no known type, held as text. The sample fits \
+                 types = {{ {column:?} = \"{array}\" }}."
+            ),
+            Self::LikelyKey { column } => {
+                write!(f, "An export tells no key. For history, the sample fits key = [{column:?}].")
+            }
             Self::NumericAsText { column, decimal } => write!(
                 f,
-                "{column:?} is a numeric of no fixed scale, held as text. The sample fits \
+                "{column:?} is a numeric of no known scale, held as text. The sample fits \
                  types = {{ {column:?} = \"{decimal}\" }}."
             ),
             Self::HistoryWithoutKey => f.write_str(

@@ -21,6 +21,9 @@ pub struct Report {
     /// Failures that are not one table's, such as a database that could not be reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+    /// What is no failure but should be known, such as a snapshot export that is not finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +118,30 @@ impl Report {
 impl TableReport {
     pub fn new(table: &TableId) -> Self {
         Self { cluster: table.cluster.clone(), table: table.lake_name(), ..Self::default() }
+    }
+
+    /// Takes in what the same run did to this table with an earlier export.
+    pub fn follow(&mut self, earlier: Self) {
+        self.rows_read += earlier.rows_read;
+        self.bytes_read += earlier.bytes_read;
+        self.bytes_written += earlier.bytes_written;
+        self.batches += earlier.batches;
+        self.partitions_written += earlier.partitions_written;
+        self.partitions_removed += earlier.partitions_removed;
+        self.rows_replaced += earlier.rows_replaced;
+        self.rows_archived += earlier.rows_archived;
+        self.new |= earlier.new;
+        self.new_columns.splice(..0, earlier.new_columns);
+        self.exports.splice(..0, earlier.exports);
+        self.notes.retain(|note| !earlier.notes.contains(note));
+        self.notes.splice(..0, earlier.notes);
+        match (earlier.status, self.status) {
+            (Status::Failed, _) => {
+                (self.status, self.error, self.sample) = (earlier.status, earlier.error, earlier.sample);
+            }
+            (Status::Written, Status::Unchanged) => self.status = Status::Written,
+            _ => {}
+        }
     }
 
     pub fn fail(&mut self, error: Error) {

@@ -3,6 +3,7 @@
 //! Planner and finalizer look at what the lake records of a run and answer with a [`Step`]. Step
 //! Functions and [`Pump::run`] are both only a loop around them, and know no kinds of task.
 
+mod exports;
 mod holder;
 pub mod inspect;
 mod local;
@@ -18,6 +19,7 @@ mod table;
 mod work;
 
 pub use datapump_write::{Budget, Capacity};
+pub use exports::{ExportPlaces, ExportSources, Shelf};
 pub use holder::{Holder, OwnHolder};
 pub use memory::{capacity_for, default_memory};
 pub use progress::{Event, Progress, Silent};

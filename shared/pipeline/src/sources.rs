@@ -9,7 +9,7 @@ use datapump_source::Source;
 use datapump_source::postgres::{self, Address, Postgres};
 use serde::{Deserialize, Serialize};
 
-use crate::Holder;
+use crate::{Holder, Shelf};
 
 /// One run's reading of one database, at one moment. Databases are read one after another, so a
 /// snapshot is held no longer than its own tables take.
@@ -39,6 +39,11 @@ pub struct Databases {
 #[async_trait]
 pub trait Sources: Send + Sync {
     async fn databases(&self, cluster: &str) -> Result<Databases>;
+
+    /// The cluster's snapshot exports, if it is read from those.
+    async fn shelf(&self, _cluster: &str) -> Result<Option<Shelf>> {
+        Ok(None)
+    }
 
     /// Fixes the pass's moment. False means not yet: ask again shortly.
     async fn hold(&self, pass: &Pass) -> Result<bool>;

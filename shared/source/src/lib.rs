@@ -1,7 +1,10 @@
 //! Sources give tables with a schema, slices, and Arrow batches for a slice. All that follows is shared.
 
+pub mod export;
 pub mod postgres;
 mod table;
+mod types;
+mod values;
 
 use async_trait::async_trait;
 use datapump_model::{Horizon, Result, SliceId};

@@ -71,10 +71,10 @@ pub struct SourceColumn {
     /// Differs when its values could read differently with no row being touched, as after an enum
     /// label is renamed. None where that cannot be told.
     pub version: Option<String>,
-    pub(crate) access: crate::postgres::ColumnAccess,
+    pub(crate) access: crate::types::ColumnAccess,
 }
 
-/// A physical table, or one file of an export.
+/// A physical table, or a run of an export's files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Segment {
     /// The same from run to run.
@@ -82,11 +82,14 @@ pub struct Segment {
     /// Differs when its rows could have moved or changed unseen, as after a rewrite. None where
     /// [`Source::unchanged`](crate::Source::unchanged) cannot be asked.
     pub version: Option<String>,
-    /// Pages. One where it can only be read whole.
+    /// Pages, or equal shares of the files. One where it can only be read whole.
     pub units: u64,
     /// With TOAST. None where that is unknown, as for a view.
     pub bytes: Option<u64>,
     pub(crate) access: crate::postgres::SegmentAccess,
+    /// Only in an export.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) files: Option<crate::export::Files>,
 }
 
 /// Units `start..end` of a segment. The last slice of a segment has no end.
@@ -116,6 +119,7 @@ pub struct Limits {
 }
 
 /// Rows of one slice. Slices come in the order asked for, and an empty one gives nothing.
+/// An export gives the rows of adjacent slices as the first one's.
 #[derive(Debug, Clone)]
 pub struct Rows {
     pub slice: SliceId,
@@ -139,6 +143,6 @@ impl SourceColumn {
 impl Segment {
     /// For a source that needs nothing but the id to find a segment.
     pub fn numbered(id: u32, units: u64, bytes: u64) -> Self {
-        Self { id, version: None, units, bytes: Some(bytes), access: Default::default() }
+        Self { id, version: None, units, bytes: Some(bytes), access: Default::default(), files: None }
     }
 }

@@ -6,6 +6,7 @@
 mod background;
 mod browser;
 mod database;
+mod exporter;
 mod faults;
 mod judge;
 mod moto;

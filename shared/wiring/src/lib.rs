@@ -4,6 +4,7 @@
 
 mod allocator;
 mod config;
+mod exports;
 mod logins;
 mod replace;
 mod secret;
@@ -16,10 +17,11 @@ use datapump_aws::{S3Store, shared_config};
 use datapump_lake::Lake;
 use datapump_model::config::Config;
 use datapump_model::{Error, Result};
-use datapump_pipeline::{Capacity, Holder, LiveSources, OwnHolder, Pump};
+use datapump_pipeline::{Capacity, ExportSources, Holder, LiveSources, OwnHolder, Pump};
 
 pub use allocator::tune_allocator;
 pub use config::{parse_config, read_config};
+pub use exports::{names_exports, plain_config};
 pub use logins::{address_as, logins};
 pub use replace::replace_config;
 
@@ -62,6 +64,8 @@ pub async fn pump_on(
     holder: Arc<dyn Holder>,
 ) -> Result<Pump> {
     let config = Arc::new(config);
-    let sources = LiveSources::new(config.clone(), logins(&config), holder);
+    let logins = logins(&config);
+    let live = Arc::new(LiveSources::new(config.clone(), logins.clone(), holder));
+    let sources = ExportSources { config: config.clone(), live, logins, places: Arc::new(exports::Places) };
     Ok(Pump::new(lake, config, Arc::new(sources), capacity))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{ClusterConfig, Config, Sensitive, TableConfig};
+use super::{ClusterConfig, Config, TableConfig};
 use crate::names::{check_label, did_you_mean};
 use crate::{ByteSize, Error, Result, TableId};
 
@@ -13,9 +13,8 @@ pub const MAX_CONFIG_BYTES: usize = 1 << 20;
 const LOOK_ALIKES: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
 
 impl Config {
-    /// The configuration of `run --from URL --to LAKE`: every table, as it is.
-    pub fn plain(cluster: &str, postgres: &str, lake: &str) -> Result<Self> {
-        let settings = ClusterConfig { postgres: Some(Sensitive::new(postgres)), ..ClusterConfig::default() };
+    /// Every table of one cluster, as it is.
+    pub fn plain(cluster: &str, settings: ClusterConfig, lake: &str) -> Result<Self> {
         let clusters = BTreeMap::from([(cluster.to_owned(), settings)]);
         let config = Self { lake: lake.to_owned(), athena: None, clusters, tables: Vec::new() };
         config.validate()?;
@@ -112,8 +111,8 @@ fn validate_cluster(name: &str, cluster: &ClusterConfig) -> Result<()> {
         "longterm/overrides/ is taken. Give the cluster another name"
     } else if !cluster.has_connection() && cluster.exports.is_none() {
         "there is nothing to read. Set postgres, secret or exports"
-    } else if cluster.snapshots_of.is_some() && cluster.exports.is_none() {
-        "snapshots_of needs exports, the place to export to"
+    } else if cluster.snapshots_of.is_some() && !cluster.exports.as_ref().is_some_and(|it| it.starts_with("s3://")) {
+        "snapshots_of needs exports, the s3:// address to export to"
     } else if cluster.max_connections < 2 {
         "max_connections must be at least 2: one holds the snapshot and one reads"
     } else {

@@ -10,7 +10,7 @@ use datapump_source::SourceTable;
 use datapump_write::Capacity;
 use serde::Serialize;
 
-use super::{Preview, Sample};
+use super::{Preview, Sample, untold};
 use crate::TablePlan;
 
 /// A table with this many rows is worth partitioning.
@@ -26,11 +26,14 @@ pub struct Suggestion {
     pub partition_by: Vec<PartitionBy>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub types: BTreeMap<String, ColumnType>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<String>,
 }
 
 pub(super) fn wants_sample(table: &SourceTable, plan: &TablePlan) -> bool {
     plan.shape.layout.is_partitioned()
         || !plan.sort.is_empty()
+        || table.is_exported()
         || table.estimated_rows >= LARGE_ROWS / 2
         || plan.shape.columns.iter().any(is_numeric_text)
 }
@@ -40,7 +43,13 @@ fn is_numeric_text(column: &Column) -> bool {
 }
 
 impl Suggestion {
-    pub(super) fn new(rows: u64, settings: &TableConfig, plan: &TablePlan, sample: &Sample) -> Self {
+    pub(super) fn new(
+        table: &SourceTable,
+        rows: u64,
+        settings: &TableConfig,
+        plan: &TablePlan,
+        sample: &Sample,
+    ) -> Self {
         let columns = &plan.shape.columns;
         let undecided = columns
             .iter()
@@ -48,11 +57,14 @@ impl Suggestion {
             .filter(|(_, c)| is_numeric_text(c) && !settings.types.contains_key(&c.source_name));
         let types = undecided
             .filter_map(|(at, column)| Some((column.source_name.clone(), decimal_for(sample, at)?)))
+            .chain(untold::array_types(table, settings, columns, sample))
             .collect();
+        let key = untold::key(columns, sample).filter(|_| table.is_untold() && plan.key.is_empty());
+        let key = Vec::from_iter(key);
         let date =
             best_date(columns, sample).filter(|_| rows >= LARGE_ROWS && settings.partition_by.is_empty());
         let partition_by = date.and_then(|date| Self::by_month(date, columns, ["year", "month"]));
-        Self { partition_by: partition_by.unwrap_or_default(), types }
+        Self { partition_by: partition_by.unwrap_or_default(), types, key }
     }
 
     /// Year and month of a date column, under the `wanted` names or the nearest that no column has.
@@ -71,7 +83,7 @@ impl Suggestion {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.partition_by.is_empty() && self.types.is_empty()
+        self.partition_by.is_empty() && self.types.is_empty() && self.key.is_empty()
     }
 }
 
@@ -143,9 +155,13 @@ pub(super) fn advise(
     if let [year, month] = &preview.suggestion.partition_by[..] {
         advice.push(Advice::WorthPartitioning { year: year.expr.clone(), month: month.expr.clone() });
     }
-    for (column, decimal) in preview.suggestion.types.clone() {
-        advice.push(Advice::NumericAsText { column, decimal });
+    for (column, fits) in preview.suggestion.types.clone() {
+        advice.push(match fits {
+            ColumnType::Array(_) => Advice::ArrayAsText { column, array: fits },
+            decimal => Advice::NumericAsText { column, decimal },
+        });
     }
+    advice.extend(preview.suggestion.key.iter().map(|column| Advice::LikelyKey { column: column.clone() }));
     if settings.keep_history && plan.key.is_empty() && !settings.append_only {
         advice.push(Advice::HistoryWithoutKey);
     }

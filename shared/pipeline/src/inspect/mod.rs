@@ -7,6 +7,7 @@ mod init;
 mod preview;
 mod problems;
 mod sample;
+mod untold;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -19,6 +20,7 @@ use serde::Serialize;
 pub use advice::Suggestion;
 pub use check::Finding;
 pub use effects::{Effect, effects};
+pub use init::SourceSetting;
 pub use preview::Preview;
 pub use problems::{Place, Problem};
 pub use sample::Sample;

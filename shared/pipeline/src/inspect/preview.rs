@@ -96,7 +96,7 @@ impl Preview {
             directories,
             directories_in_memory,
             batches: directories.div_ceil(directories_in_memory).max(1),
-            suggestion: Suggestion::new(rows, settings, plan, sample),
+            suggestion: Suggestion::new(table, rows, settings, plan, sample),
             partitions,
             ..Self::default()
         };

@@ -37,8 +37,12 @@ impl Pump {
         if !state.jobs.is_empty() {
             return Ok(Some(Pause::default()));
         }
-        state.readings.pop_front();
-        state.phase = if state.readings.is_empty() { Phase::Publish } else { Phase::Open };
+        state.phase = match state.readings.pop_front() {
+            _ if state.readings.is_empty() => Phase::Publish,
+            // Its tables are about to be planned again, which starts from files that are in place.
+            Some(reading) if reading.is_missed() => Phase::RollForward,
+            _ => Phase::Open,
+        };
         Ok(None)
     }
 

@@ -5,6 +5,7 @@
 
 mod commit;
 mod erase;
+mod exports;
 mod open;
 mod publish;
 mod records;

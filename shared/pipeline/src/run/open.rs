@@ -44,6 +44,7 @@ impl Pump {
             {
                 let (cluster, database) = (&reading.pass.cluster, &reading.pass.database);
                 state.report.errors.push(format!("cluster {cluster}, database {database}: {error}"));
+                reading.missed_by.iter().for_each(|table| state.fail(table, error.clone()));
                 Ok(None)
             }
             other => other.map(|()| None),
@@ -66,12 +67,8 @@ impl Pump {
         self.sources.open(&reading.pass).await?.catalog().await.map(Some)
     }
 
-    async fn start_jobs(
-        &self,
-        state: &mut State,
-        Reading { pass, .. }: &Reading,
-        catalog: Catalog,
-    ) -> Result<()> {
+    async fn start_jobs(&self, state: &mut State, reading: &Reading, catalog: Catalog) -> Result<()> {
+        let pass = &reading.pass;
         let cluster = state.clusters.get(&pass.cluster).cloned().unwrap_or_default();
         let ours = |id: &TableId| id.cluster == pass.cluster && id.database == pass.database;
         let configured = state.tables.clone();
@@ -81,9 +78,15 @@ impl Pump {
         let in_lake: BTreeSet<TableId> = all_in_lake.iter().filter(|id| ours(id)).cloned().collect();
 
         let (time, horizon, complete) = (catalog.time, catalog.horizon.clone(), catalog.complete);
+        let is_empty = catalog.tables.is_empty() && catalog.skipped.is_empty();
         let Fates { mut tables, skipped } =
             scope::decide(catalog, &cluster, &settings, &in_lake, &state.scope);
-        self.guard_settings(&mut tables, &settings, complete).await?;
+        if !reading.is_missed() {
+            self.guard_settings(&mut tables, &settings, complete).await?;
+        }
+        if !complete {
+            self.guard_look_alikes(&mut tables, &settings).await?;
+        }
         if !state.scope.tables.is_empty() {
             if state.readings.len() == 1 && state.report.errors.is_empty() {
                 state.scope.check_matches(tables.keys().chain(&state.matched))?;
@@ -91,7 +94,12 @@ impl Pump {
             tables.retain(|id, _| state.scope.covers(id));
             state.matched.extend(tables.keys().cloned());
         }
-        state.report.skipped.extend(skipped);
+        state.keep_takers(reading, &mut tables);
+        state.report.skipped.extend(skipped.into_iter().filter(|_| !reading.is_missed()));
+        if !complete && in_lake.is_empty() && is_empty {
+            let why = format!("export {} has no table of it", pass.export);
+            return Err(Error::failed(why).advise("Check its name, and what RDS says of the export"));
+        }
 
         let mut names = self.name_new_tables(&tables, &all_in_lake).await?;
         let full = state.command == Command::Run { full: true };
@@ -109,8 +117,16 @@ impl Pump {
             let own = settings.get(&id).map_or_else(|| TableConfig::plain(&id), |table| (*table).clone());
             let name = names.remove(&id).unwrap_or_else(|| id.preferred_athena_name());
             match surveyed.and_then(|surveyed| start(&arrival, fate, &own, surveyed, name, workers)) {
-                Ok(Some(Start::Job(job))) => state.jobs.push(*job),
-                Ok(Some(Start::Settled(report))) => state.report.tables.push(*report),
+                Ok(Some(Start::Job(mut job))) => {
+                    job.report.exports.extend(cluster.exports.as_ref().map(|_| export.to_owned()));
+                    state.jobs.push(*job);
+                }
+                Ok(Some(Start::Settled(mut report))) => {
+                    if report.status == Status::Stale && !complete {
+                        report.notes.push(format!("export {export} lacks it"));
+                    }
+                    state.report.tables.push(*report);
+                }
                 Ok(None) => {}
                 Err(error) if error.kind == Kind::Passing => return Err(error),
                 Err(error) => state.fail(&id, error),
@@ -129,11 +145,14 @@ impl Pump {
     ) -> Result<()> {
         let mut gone = Vec::new();
         for (id, fate) in tables.iter() {
-            let (Fate::Missing(error), Some(table)) = (fate, settings.get(id)) else { continue };
-            match self.lake.head(id).await? {
-                Some(manifest) => gone.push((manifest, *table)),
-                None if complete => return Err(error.clone().with_kind(Kind::Usage)),
-                None => {}
+            let (Fate::Missing(_) | Fate::Stale, Some(table)) = (fate, settings.get(id)) else { continue };
+            match (self.lake.head(id).await?, fate) {
+                (Some(manifest), _) => gone.push((manifest, *table)),
+                // An export may just lack the table, so only what could leak stops the run.
+                (None, Fate::Missing(error)) if complete || !table.exclude_columns.is_empty() => {
+                    return Err(error.clone().with_kind(Kind::Usage));
+                }
+                _ => {}
             }
         }
         for (_, fate) in tables.iter_mut().filter(|(id, _)| !settings.contains_key(id)) {
@@ -230,7 +249,10 @@ fn start(
 ) -> Result<Option<Start>> {
     let present = surveyed.table.as_ref().filter(|table| table.manifest.current.is_some());
     match fate {
-        Fate::Copy(source) => arrival.copy(*source, settings, surveyed, name, workers).map(Some),
+        Fate::Copy(mut source) => {
+            surveyed.table.iter().for_each(|table| super::exports::recall(&mut source, &table.manifest));
+            arrival.copy(*source, settings, surveyed, name, workers).map(Some)
+        }
         Fate::Remove => present.map(|table| arrival.remove(table, &surveyed.drift)).transpose(),
         Fate::Stale => Ok(present.map(|table| Start::as_it_is(&table.manifest, Status::Stale))),
         Fate::Missing(error) => Err(error.advise("Its last copy stays. Correct or remove its [[table]]")),

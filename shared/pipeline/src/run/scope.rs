@@ -68,8 +68,9 @@ pub(crate) fn decide(
         tables.entry(id.clone()).or_insert_with(|| match catalog.complete || !in_lake.contains(id) {
             true => {
                 let suggestion = did_you_mean(&id.lake_name(), &names);
+                let source = if catalog.complete { "database" } else { "export" };
                 Fate::Missing(
-                    Error::failed(format!("the database has no table {id}.{suggestion}"))
+                    Error::failed(format!("the {source} has no table {id}.{suggestion}"))
                         .within(table.place("name")),
                 )
             }

@@ -8,6 +8,7 @@ use datapump_model::{Error, Kind, Result, Timestamp, unique_token};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::exports::Listed;
 use super::state::{Pause, Phase, Reading, State};
 use super::{Cursor, Role, records};
 use crate::work::patiently;
@@ -105,7 +106,7 @@ impl Pump {
         }
         let mut state = State::new(&run, &request, &self.config, &clusters, now);
         if let Command::Run { .. } = request.command {
-            self.list_readings(&mut state).await?;
+            self.list_readings(&mut state, request.export.as_deref()).await?;
         } else {
             self.lake_tables(&request.scope).await?;
         }
@@ -129,8 +130,17 @@ impl Pump {
             self.lake.acquire(cluster, &run, self.process.clone(), self.clock.now()).await?;
         }
         self.clear_dead_runs(None).await?;
-        state.report.export = self.claim_export_id(&state.command, export, &run, time).await?;
-        state.readings.iter_mut().for_each(|reading| reading.pass.export.clone_from(&state.report.export));
+        // Snapshot exports come with their ids.
+        if state.report.export.is_empty() || state.readings.iter().any(|it| it.pass.export.is_empty()) {
+            state.report.export = self.claim_export_id(&state.command, export, &run, time).await?;
+        }
+        for Reading { pass, .. } in &mut state.readings {
+            if pass.export.is_empty() {
+                pass.export.clone_from(&state.report.export);
+            } else {
+                self.claim_export_id(&state.command, Some(&pass.export), &run, time).await?;
+            }
+        }
         let in_lake = self.lake.table_ids().await?.into_iter();
         state.unpublished =
             in_lake.filter(|id| state.clusters.contains_key(&id.cluster) && state.scope.covers(id)).collect();
@@ -166,11 +176,22 @@ impl Pump {
     }
 
     /// A cluster that cannot be reached is reported, and does not keep the others from being copied.
-    async fn list_readings(&self, state: &mut State) -> Result<()> {
-        let mut readings = VecDeque::new();
+    async fn list_readings(&self, state: &mut State, named: Option<&str>) -> Result<()> {
+        let (mut readings, mut newest, mut lacking) = (VecDeque::new(), None, None);
         for cluster in state.cluster_names() {
-            let mut databases = match patiently(|| self.sources.databases(&cluster)).await {
-                Ok(databases) => databases,
+            let (mut databases, export) = match patiently(|| self.list_cluster(state, &cluster, named)).await {
+                Ok(Listed::Live(databases)) => (databases, None),
+                Ok(Listed::Exported { export, databases, missed, notes }) => {
+                    state.report.notes.extend(notes.iter().map(|note| format!("cluster {cluster}: {note}")));
+                    state.catching_up.extend(missed.iter().flat_map(|reading| reading.missed_by.clone()));
+                    readings.extend(missed);
+                    newest = newest.max(Some((export.time, export.id.clone())));
+                    (databases, Some(export.id))
+                }
+                Ok(Listed::Lacking(why)) => {
+                    lacking = Some(Error::usage(why).within(format!("cluster {cluster}")));
+                    continue;
+                }
                 Err(error) if error.kind == Kind::Usage => {
                     return Err(error.within(format!("cluster {cluster}")));
                 }
@@ -203,16 +224,21 @@ impl Pump {
                 .names
                 .into_iter()
                 .map(|name| (name, false))
-                .chain(dropped.into_iter().map(|name| (name, true)));
+                .chain(dropped.into_iter().map(|name| (name, export.is_none())));
             for (database, dropped) in all.filter(|(name, _)| state.scope.reaches(name)) {
                 let pass = Pass {
                     run: state.report.run.clone(),
                     cluster: cluster.clone(),
                     database,
-                    export: String::new(),
+                    export: export.clone().unwrap_or_default(),
                 };
-                readings.push_back(Reading { pass, dropped });
+                readings.push_back(Reading { pass, dropped, missed_by: Default::default() });
             }
+        }
+        match (newest, lacking) {
+            (Some((_, id)), _) => state.report.export = id,
+            (None, Some(error)) if state.report.errors.is_empty() => return Err(error),
+            _ => {}
         }
         if readings.is_empty() && state.report.errors.is_empty() {
             state.scope.check_matches(std::iter::empty())?;

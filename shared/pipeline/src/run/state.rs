@@ -37,6 +37,8 @@ pub(super) struct Reading {
     pub pass: Pass,
     /// The database is gone, and its tables with it.
     pub dropped: bool,
+    /// For a snapshot export before the newest: the only tables that take it.
+    pub missed_by: BTreeSet<TableId>,
 }
 
 /// The end of a step. The state's wave is handed out, or else the run waits.
@@ -61,6 +63,8 @@ pub(super) struct State {
     pub readings: VecDeque<Reading>,
     /// The tables seen so far that `--table` picked.
     pub matched: Vec<TableId>,
+    /// The tables that take missed exports first.
+    pub catching_up: BTreeSet<TableId>,
     pub jobs: Vec<Job>,
     pub wave: Wave,
     /// Tables whose folders may differ from their manifests.
@@ -86,6 +90,7 @@ impl State {
             phase: Phase::RollForward,
             readings: VecDeque::new(),
             matched: Vec::new(),
+            catching_up: BTreeSet::new(),
             jobs: Vec::new(),
             wave: Wave::default(),
             unpublished: BTreeSet::new(),
@@ -103,7 +108,8 @@ impl State {
     /// How many workers may read the source at once, beside what holds the snapshot.
     pub fn readers(&self, pump: &Pump) -> usize {
         let cluster = self.readings.front().and_then(|reading| self.clusters.get(&reading.pass.cluster));
-        let connections = cluster.map_or(usize::MAX, |cluster| cluster.max_connections);
+        let live = cluster.filter(|cluster| cluster.exports.is_none());
+        let connections = live.map_or(usize::MAX, |cluster| cluster.max_connections);
         pump.capacity.workers.min(connections.saturating_sub(pump.sources.holding_connections())).max(1)
     }
 
@@ -117,6 +123,10 @@ impl State {
             error.message = error.message.replace(condition, "the condition");
         }
         tracing::info!(cluster = table.cluster, %table, %error, "a table failed");
+        let error = match self.readings.front().filter(|_| self.phase != Phase::RollForward) {
+            Some(reading) => reading.explain(table, error),
+            None => error,
+        };
         let mut own = TableReport::new(table);
         match self
             .report
@@ -136,6 +146,7 @@ impl State {
     pub fn into_report(self, now: Timestamp) -> Report {
         let mut report = Report { finished_at: now, ..self.report };
         report.tables.sort_by(|a, b| (&a.cluster, &a.table).cmp(&(&b.cluster, &b.table)));
+        report.tables = super::exports::merge(report.tables, &report.export);
         report
     }
 
@@ -192,8 +203,9 @@ impl Pump {
                 Phase::Finished => return Ok(None),
             };
             if !items.is_empty() {
-                let (run, export) = (state.report.run.clone(), state.report.export.clone());
                 let pass = state.readings.front().map(|reading| reading.pass.clone());
+                let export = pass.as_ref().map_or(&state.report.export, |pass| &pass.export).clone();
+                let run = state.report.run.clone();
                 state.wave = self
                     .hand_out(&folder, Task { run, export, clusters: state.cluster_names(), pass, items })
                     .await?;

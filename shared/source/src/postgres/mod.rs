@@ -8,7 +8,6 @@ mod reader;
 mod script;
 mod select;
 mod snapshot;
-mod types;
 
 use std::sync::Arc;
 
@@ -24,9 +23,8 @@ use reader::Reader;
 pub(crate) use script::SegmentAccess;
 use script::{Script, Scripts};
 pub use snapshot::{Moment, Relays, Snapshot};
-pub(crate) use types::ColumnAccess;
-use types::Scalar;
 
+use crate::types::Scalar;
 use crate::{Catalog, Limits, Read, Rows, Slice, Source};
 
 /// A transaction keeps its locks to its end, so DDL waits for no more than this many slices.

@@ -1,9 +1,9 @@
 //! The select list that gives each column in a form that the decoder reads.
 
 use datapump_model::names::quote;
-use datapump_model::{Column, ColumnType, Error, Kind, Result};
+use datapump_model::{Column, ColumnType, Result};
 
-use super::types::Scalar;
+use crate::types::Scalar;
 use crate::{SourceColumn, SourceTable};
 
 /// A string constant. Every session has `standard_conforming_strings` on.
@@ -29,10 +29,7 @@ impl<'a> Selection<'a> {
     pub fn new(table: &'a SourceTable, columns: &[Column]) -> Result<Self> {
         let (mut sources, mut expressions, mut arriving) = (Vec::new(), Vec::new(), Vec::new());
         for column in columns {
-            let source = table.columns.iter().find(|source| source.name == column.source_name);
-            let source =
-                source.ok_or_else(|| Error::failed(format!("it has no column {:?}", column.source_name)))?;
-            source.check_type(&column.data_type).map_err(|error| error.with_kind(Kind::Failed))?;
+            let source = table.source_of(column)?;
             let name = format!("t.{}", quote(&source.name));
             let text = as_text(&name, source, &column.data_type);
             arriving.push(if text.is_some() { Scalar::Text } else { source.access.scalar });

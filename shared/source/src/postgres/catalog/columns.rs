@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::queries::{Attribute, Facts, Type};
 use crate::SourceColumn;
-use crate::postgres::types::{ColumnAccess, Scalar};
+use crate::types::{ColumnAccess, Scalar};
 
 /// Objects below this OID come with the server.
 const FIRST_USER_OID: u32 = 16_384;
@@ -54,7 +54,7 @@ impl<'a> Describer<'a> {
                 let all = format!("{version} {typmod} {attnum} {}", server.environment);
                 format!("{:x}", xxh3_128(all.as_bytes()))
             }),
-            access: ColumnAccess { attnum, type_oid, scalar, array: element.is_some() },
+            access: ColumnAccess { attnum, type_oid, scalar, array: element.is_some(), exported: None },
         }
     }
 

@@ -153,13 +153,14 @@ impl Planner<'_> {
             units: if paged { self.pages(leaf) } else { 1 },
             bytes: self.bytes(leaf),
             access: SegmentAccess { filenode: leaf.filenode, attnums, ..access(named, route) },
+            files: None,
         }
     }
 
     fn whole_tree(&self, root: &Relation, leaves: &[&Relation]) -> Segment {
         let route = Route::Tree { leaves: leaves.iter().map(|leaf| leaf.oid).collect() };
         let bytes = leaves.iter().map(|leaf| self.bytes(leaf)).sum();
-        Segment { id: root.oid, version: None, units: 1, bytes, access: access(root, route) }
+        Segment { id: root.oid, version: None, units: 1, bytes, access: access(root, route), files: None }
     }
 
     /// Each column's number in the table and in the leaf, matched by name.

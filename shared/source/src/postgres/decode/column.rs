@@ -10,16 +10,13 @@ use arrow::datatypes::{
 };
 use datapump_model::ColumnType;
 
-use super::numeric::Decimal;
 use super::text::{Offsets, Texts};
 use super::{Field, Refusal};
-use crate::postgres::types::Scalar;
+use crate::types::Scalar;
+use crate::values::{DAY_MICROS, Decimal, INFINITE_DAYS, INFINITE_MICROS};
 
-const DAY_MICROS: i64 = 86_400_000_000;
-/// Days from 1970 to PostgreSQL's epoch of 2000, to 0001-01-01 and to 9999-12-31.
+/// Days from 1970 to PostgreSQL's epoch of 2000.
 const EPOCH_DAY: i32 = 10_957;
-const FIRST_DAY: i32 = -719_162;
-const LAST_DAY: i32 = 2_932_896;
 
 enum Values {
     Bool(Vec<bool>),
@@ -215,8 +212,8 @@ fn integer(arriving: Scalar, value: &[u8]) -> Result<i64, Refusal> {
 #[inline(always)]
 fn date(value: &[u8], infinite: &mut u64) -> Result<i32, Refusal> {
     let clamped = match i32::from_be_bytes(sized(value)?) {
-        i32::MIN => FIRST_DAY,
-        i32::MAX => LAST_DAY,
+        i32::MIN => INFINITE_DAYS.0,
+        i32::MAX => INFINITE_DAYS.1,
         days => return days.checked_add(EPOCH_DAY).ok_or(Refusal::TooLate),
     };
     *infinite += 1;
@@ -226,8 +223,8 @@ fn date(value: &[u8], infinite: &mut u64) -> Result<i32, Refusal> {
 #[inline(always)]
 fn timestamp(value: &[u8], infinite: &mut u64) -> Result<i64, Refusal> {
     let clamped = match i64::from_be_bytes(sized(value)?) {
-        i64::MIN => i64::from(FIRST_DAY) * DAY_MICROS,
-        i64::MAX => i64::from(LAST_DAY + 1) * DAY_MICROS - 1000,
+        i64::MIN => INFINITE_MICROS.0,
+        i64::MAX => INFINITE_MICROS.1,
         micros => return micros.checked_add(i64::from(EPOCH_DAY) * DAY_MICROS).ok_or(Refusal::TooLate),
     };
     *infinite += 1;

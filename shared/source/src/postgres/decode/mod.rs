@@ -13,29 +13,19 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
 use column::ColumnBuilder;
-use datapump_model::{ByteSize, Column, Error, Result, SliceId, arrow_schema};
+use datapump_model::{Column, Error, Result, SliceId, arrow_schema};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::connect::{MESSAGE_HEADER, header};
-use super::types::Scalar;
 use crate::Rows;
+use crate::types::Scalar;
+use crate::values::{Refusal, refuse, refuse_long};
 
 /// The signature, no flags and no extension. It shares a message with whatever comes first.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = &[0xff, 0xff];
 /// About this many fields are indexed at once, so that index and rows stay in the first cache level.
 const BLOCK_FIELDS: usize = 2048;
-
-/// Why a value cannot be held.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Refusal {
-    NotANumber,
-    DoesNotFit,
-    TooLate,
-    Shape,
-    TooLong,
-    Malformed,
-}
 
 /// Where a value is in the data.
 #[derive(Clone, Copy, Default)]
@@ -115,7 +105,7 @@ impl Decoder {
                 match builder.append(messages, &fields[..rows]) {
                     Ok(0) => {}
                     Ok(clamped) => *self.infinite.entry(name.clone()).or_default() += clamped,
-                    Err(refusal) => return Err(refuse(name, builder, refusal)),
+                    Err(refusal) => return Err(refuse(name, &builder.wanted, refusal)),
                 }
             }
             messages.advance(bytes);
@@ -160,7 +150,7 @@ impl Decoder {
             return Ok(None);
         }
         let finish = |(name, builder): &mut (String, ColumnBuilder)| {
-            builder.finish().map_err(|why| refuse(name, builder, why))
+            builder.finish().map_err(|why| refuse(name, &builder.wanted, why))
         };
         let arrays = self.columns.iter_mut().map(finish).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(count));
@@ -179,32 +169,11 @@ impl Decoder {
         let lengths =
             self.columns.iter().map_while(|(name, _)| Some((Field::next(kept, &mut at)?.length, name)));
         let Some((length, name)) = lengths.max() else { return malformed() };
-        Error::failed(format!(
-            "column {name:?} holds a value of {}, and this worker's memory allows rows of {}",
-            ByteSize(length.max(0) as u64),
-            ByteSize(kept.len() as u64)
-        ))
-        .advise(format!("Give the run more memory, or set exclude_columns = [{name:?}]"))
+        refuse_long(name, length.max(0) as u64, kept.len())
     }
 }
 
 fn malformed() -> Error {
     Error::failed("PostgreSQL sent rows that are not in the binary COPY format")
         .advise("Connect directly, not through a proxy that rewrites them")
-}
-
-fn refuse(name: &str, builder: &ColumnBuilder, refusal: Refusal) -> Error {
-    let wanted = &builder.wanted;
-    let what = match refusal {
-        Refusal::NotANumber => format!("NaN or an infinity, which {wanted} cannot hold"),
-        Refusal::DoesNotFit => format!("a number that {wanted} cannot hold without rounding or overflow"),
-        Refusal::TooLate => "a time after the year 294,246, which Parquet cannot hold".to_owned(),
-        Refusal::Shape => "an array that has several dimensions or does not start at index 1".to_owned(),
-        Refusal::TooLong => "more than 2 GB in one batch".to_owned(),
-        Refusal::Malformed => format!("a value that is not a valid {wanted}"),
-    };
-    let bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let key = if bare { name.to_owned() } else { format!("{name:?}") };
-    Error::failed(format!("column {name:?} holds {what}"))
-        .advise(format!("To copy it as text, set types = {{ {key} = \"string\" }} in its [[table]]"))
 }

@@ -1,36 +1,11 @@
 //! Exact numbers as unscaled decimals. Nothing is ever rounded.
 
-use super::Refusal;
+use crate::values::{Decimal, Refusal, power, shift};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
 
-const POWERS: [i128; 39] = {
-    let (mut powers, mut index) = ([1; 39], 1);
-    while index < powers.len() {
-        powers[index] = powers[index - 1] * 10;
-        index += 1;
-    }
-    powers
-};
-
-fn power(exponent: i32) -> Option<i128> {
-    POWERS.get(usize::try_from(exponent).ok()?).copied()
-}
-
-/// The decimal type that values must fit.
-#[derive(Clone, Copy)]
-pub struct Decimal {
-    scale: i32,
-    /// The smallest magnitude that is too large.
-    limit: u128,
-}
-
 impl Decimal {
-    pub fn new(precision: u8, scale: u8) -> Self {
-        Self { scale: scale.into(), limit: power(precision.into()).unwrap_or(0).unsigned_abs() }
-    }
-
     /// Reads a `numeric`: four 16-bit words (count, weight, sign, display scale), then digits in base 10,000.
     #[inline(always)]
     pub fn numeric(self, bytes: &[u8]) -> Result<i128, Refusal> {
@@ -45,16 +20,6 @@ impl Decimal {
         let exponent = 4 * last_weight + self.scale;
         let magnitude = short(digits, exponent).map(i128::from).or_else(|| long(digits, exponent));
         self.fit(magnitude.map(|magnitude| if sign == NEGATIVE { -magnitude } else { magnitude }))
-    }
-
-    /// Reads an integer that stands for `value / 10^scale`.
-    pub fn integer(self, value: i64, scale: u8) -> Result<i128, Refusal> {
-        self.fit(shift(value.into(), self.scale - i32::from(scale)))
-    }
-
-    #[inline(always)]
-    fn fit(self, value: Option<i128>) -> Result<i128, Refusal> {
-        value.filter(|value| value.unsigned_abs() < self.limit).ok_or(Refusal::DoesNotFit)
     }
 }
 
@@ -83,15 +48,6 @@ fn long(digits: &[[u8; 2]], exponent: i32) -> Option<i128> {
     })
 }
 
-/// `value * 10^exponent`, if that is a whole number in range.
-fn shift(value: i128, exponent: i32) -> Option<i128> {
-    match exponent {
-        _ if value == 0 => Some(0),
-        0.. => value.checked_mul(power(exponent)?),
-        _ => power(-exponent).filter(|divisor| value % divisor == 0).map(|divisor| value / divisor),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -109,7 +65,7 @@ mod tests {
         assert_eq!(read(9, 1, 0, POSITIVE, &[123, 4500]), Err(Refusal::DoesNotFit));
         assert_eq!(read(9, 2, 0, 0xC000, &[]), Err(Refusal::NotANumber));
         let largest = [&[9], &[9999; 9][..], &[9000]].concat();
-        assert_eq!(read(38, 1, 9, POSITIVE, &largest), Ok(POWERS[38] - 1));
+        assert_eq!(read(38, 1, 9, POSITIVE, &largest), Ok(10i128.pow(38) - 1));
         assert_eq!(Decimal::new(9, 1).integer(150, 2), Ok(15));
         assert_eq!(Decimal::new(9, 1).integer(155, 2), Err(Refusal::DoesNotFit));
     }

@@ -7,7 +7,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 
 use super::column::take;
 use super::{Field, Refusal};
-use crate::postgres::types::Scalar;
+use crate::types::Scalar;
 
 /// Where each value of a string or list column ends.
 #[derive(Default)]

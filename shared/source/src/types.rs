@@ -1,9 +1,10 @@
 //! Which lake type each PostgreSQL type gets, and which others it can take exactly.
 
-use datapump_model::{ColumnType, Error, Result};
+use datapump_model::{Column, ColumnType, Error, Kind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::SourceColumn;
+use crate::export::Exported;
+use crate::{SourceColumn, SourceTable};
 
 /// PostgreSQL's types, grouped by how a value is read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) enum Scalar {
     /// Read through its output function.
     #[default]
     Printed,
+    /// An export does not say what it is, so each value shows what it can be.
+    Untold,
 }
 
 impl Scalar {
@@ -101,6 +104,7 @@ impl Scalar {
     fn can_be(self, wanted: &ColumnType) -> bool {
         match (self, wanted) {
             (_, ColumnType::String)
+            | (Self::Untold, _)
             | (Self::Int2, ColumnType::Int)
             | (Self::Int2 | Self::Int4, ColumnType::BigInt)
             | (Self::Float4, ColumnType::Double) => true,
@@ -119,6 +123,9 @@ pub(crate) struct ColumnAccess {
     /// The type of the column, or of its elements.
     pub scalar: Scalar,
     pub array: bool,
+    /// Only in an export.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exported: Option<Exported>,
 }
 
 impl SourceColumn {
@@ -127,7 +134,7 @@ impl SourceColumn {
         let ColumnAccess { scalar, array, .. } = self.access;
         let possible = match wanted {
             ColumnType::String => true,
-            ColumnType::Array(element) => array && scalar.can_be(element),
+            ColumnType::Array(element) => (array || scalar == Scalar::Untold) && scalar.can_be(element),
             _ => !array && scalar.can_be(wanted),
         };
         if possible {
@@ -140,6 +147,17 @@ impl SourceColumn {
             self.source_type
         ))
         .advise(format!("In `types`, give it{decimal} \"string\", or no entry, which means {own}")))
+    }
+}
+
+impl SourceTable {
+    /// The column that gives this lake column, if its type can.
+    pub(crate) fn source_of(&self, column: &Column) -> Result<&SourceColumn> {
+        let source = self.columns.iter().find(|source| source.name == column.source_name);
+        let source =
+            source.ok_or_else(|| Error::failed(format!("it has no column {:?}", column.source_name)))?;
+        source.check_type(&column.data_type).map_err(|error| error.with_kind(Kind::Failed))?;
+        Ok(source)
     }
 }
 

@@ -1,0 +1,174 @@
+//! Which snapshot exports a run reads, and what differs for a table that is read from one.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use datapump_model::config::TableConfig;
+use datapump_model::{Error, Manifest, Result, Status, TableId, TableReport};
+use datapump_source::SourceTable;
+use datapump_source::export::Export;
+
+use super::scope::Fate;
+use super::state::{Reading, State};
+use crate::{Databases, Pass, Pump};
+
+/// What a run is to read of one cluster.
+pub(super) enum Listed {
+    Live(Databases),
+    Exported {
+        export: Export,
+        databases: Databases,
+        missed: Vec<Reading>,
+        notes: Vec<String>,
+    },
+    /// The export that was named is not this cluster's.
+    Lacking(String),
+}
+
+impl Pump {
+    pub(super) async fn list_cluster(
+        &self,
+        state: &State,
+        cluster: &str,
+        named: Option<&str>,
+    ) -> Result<Listed> {
+        let Some(shelf) = self.sources.shelf(cluster).await? else {
+            return self.sources.databases(cluster).await.map(Listed::Live);
+        };
+        let (export, missed, notes) = match named {
+            Some(id) => match shelf.named(id)? {
+                Some(export) => (export, Vec::new(), Vec::new()),
+                None => return Ok(Listed::Lacking(shelf.lacks(id))),
+            },
+            None => {
+                let mut earlier = shelf.complete()?;
+                earlier.pop();
+                (shelf.newest()?, self.missed(state, cluster, &earlier).await?, shelf.unfinished().collect())
+            }
+        };
+        Ok(Listed::Exported { databases: shelf.databases(&export).await?, export, missed, notes })
+    }
+
+    /// A row that came and went between two runs is only in the exports between them.
+    async fn missed(&self, state: &State, cluster: &str, earlier: &[Export]) -> Result<Vec<Reading>> {
+        let with_history = state.tables.iter().filter(|table| table.keep_history).map(TableConfig::id);
+        let ours = with_history.filter(|id| id.cluster == cluster && state.scope.covers(id));
+        // A table whose manifest cannot be read fails when its turn comes.
+        let (manifests, _) = self.lake.heads(ours.collect()).await?;
+        let mut readings = Vec::new();
+        for export in earlier {
+            let mut by_database = BTreeMap::<&str, BTreeSet<TableId>>::new();
+            for Manifest { table, .. } in manifests.iter().filter(|manifest| has_missed(manifest, export)) {
+                by_database.entry(&table.database).or_default().insert(table.clone());
+            }
+            readings.extend(by_database.into_iter().map(|(database, tables)| Reading {
+                pass: Pass {
+                    run: state.report.run.clone(),
+                    cluster: cluster.to_owned(),
+                    database: database.to_owned(),
+                    export: export.id.clone(),
+                },
+                dropped: false,
+                missed_by: tables,
+            }));
+        }
+        Ok(readings)
+    }
+
+    /// With no catalog, a partition or a renamed table looks like any other, and would be copied
+    /// with the columns that its table excludes. Only the columns' names give it away.
+    pub(super) async fn guard_look_alikes(
+        &self,
+        tables: &mut BTreeMap<TableId, Fate>,
+        settings: &HashMap<TableId, &TableConfig>,
+    ) -> Result<()> {
+        let names = |table: &SourceTable| table.columns.iter().map(|column| column.name.clone()).collect();
+        let mut guarded = BTreeMap::<BTreeSet<String>, &TableConfig>::new();
+        for (id, own) in settings.iter().filter(|(_, own)| !own.exclude_columns.is_empty()) {
+            if let Some(Fate::Copy(table)) = tables.get(id) {
+                guarded.insert(names(table), own);
+            } else if let Some(shape) = self.lake.head(id).await?.and_then(|manifest| manifest.current) {
+                let kept = shape.columns.into_iter().map(|column| column.source_name);
+                guarded.insert(kept.chain(own.exclude_columns.clone()).collect(), own);
+            }
+        }
+        for (_, fate) in tables.iter_mut().filter(|(id, _)| !settings.contains_key(id)) {
+            if let Fate::Copy(table) = fate
+                && let Some(own) = guarded.get(&names(table))
+                && table.is_untold()
+            {
+                let error = format!(
+                    "it has the columns of {}, so it may be a partition or a new name of that table, whose \
+                     exclude_columns would not apply",
+                    own.id()
+                );
+                *fate =
+                    Fate::Fail(Error::failed(error).advise("Add it to `exclude`, or give it a [[table]]"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_missed(manifest: &Manifest, export: &Export) -> bool {
+    manifest.history.is_some()
+        && manifest.last_export().is_some_and(|last| last.time < export.time)
+        && manifest.erased_at.is_none_or(|erased| erased < export.time)
+}
+
+/// Lets the lake tell what the export does not.
+pub(super) fn recall(table: &mut SourceTable, manifest: &Manifest) {
+    let history = manifest.history.as_ref();
+    let Some(shape) = manifest.current.as_ref().or(history.map(|history| &history.shape)) else { return };
+    let key = history.and_then(|history| {
+        let name = |id| Some(history.shape.column(id)?.source_name.clone());
+        history.key.iter().copied().map(name).collect::<Option<Vec<_>>>()
+    });
+    table.recall(&shape.columns, &key.unwrap_or_default());
+}
+
+impl State {
+    /// Keeps the tables that are to take this reading. One that failed on an earlier export would
+    /// lose that export's rows for good by taking a later one.
+    pub(super) fn keep_takers(&mut self, reading: &Reading, tables: &mut BTreeMap<TableId, Fate>) {
+        let failed = self.report.tables.iter().filter(|report| report.status == Status::Failed);
+        let failed = failed.filter_map(|report| TableId::from_lake_name(&report.cluster, &report.table));
+        for id in failed.filter(|id| self.catching_up.contains(id)) {
+            tables.remove(&id);
+        }
+        if reading.is_missed() {
+            tables.retain(|id, fate| reading.missed_by.contains(id) && !matches!(fate, Fate::Remove));
+        }
+    }
+}
+
+impl Reading {
+    pub fn is_missed(&self) -> bool {
+        !self.missed_by.is_empty()
+    }
+
+    pub fn explain(&self, table: &TableId, error: Error) -> Error {
+        if !self.missed_by.contains(table) {
+            return error;
+        }
+        error.within(format!("reading the missed export {}", self.pass.export)).advise(
+            "Later exports wait for it. To give up its rows instead, run with --export and the next one's id",
+        )
+    }
+}
+
+/// One report for each table, from one for each export that it met. They come sorted by table.
+pub(super) fn merge(reports: Vec<TableReport>, export: &str) -> Vec<TableReport> {
+    let mut merged = Vec::<TableReport>::new();
+    for mut report in reports {
+        if let Some(earlier) =
+            merged.pop_if(|last| (&last.cluster, &last.table) == (&report.cluster, &report.table))
+        {
+            report.follow(earlier);
+        }
+        merged.push(report);
+    }
+    for report in merged.iter_mut().filter(|report| report.exports == [export]) {
+        report.exports.clear();
+    }
+    merged
+}

@@ -1,0 +1,189 @@
+//! An export's tables, from its metadata, its files and, where there is one, the database's catalog.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use datapump_model::{Error, Result, TableId};
+use futures::TryStreamExt;
+
+use super::files::Folder;
+use super::metadata::Entry;
+use super::{Export, Exports, untold};
+use crate::{Catalog, Skip, SourceTable, TableKind};
+
+/// How RDS writes a name in a path.
+fn in_path(name: &str) -> String {
+    name.replace(['\\', '`', '"', ' '], "_")
+}
+
+impl Export {
+    /// A target's database and its `schema.table`. Any of the names may hold dots.
+    fn split<'a>(&self, target: &'a str) -> Option<(&'a str, &'a str)> {
+        let ways = target.match_indices('.').map(|(at, _)| (&target[..at], &target[at + 1..]));
+        let mut ways = ways.filter(|(_, rest)| rest.contains('.'));
+        let with_files = ways.clone().rfind(|(database, _)| self.subfolders.contains(&in_path(database)));
+        with_files.or_else(|| ways.next())
+    }
+}
+
+impl Exports {
+    /// Those that have a table in the export.
+    pub async fn databases(&self, export: &Export) -> Result<BTreeSet<String>> {
+        let entries = self.entries(export).await?;
+        let names = entries.iter().filter_map(|entry| Some(export.split(&entry.target)?.0));
+        Ok(names.filter(|name| *name != "rdsadmin").map(str::to_owned).collect())
+    }
+
+    /// `live` is the same database today. It tells what the export does not.
+    pub async fn catalog(
+        &self,
+        export: &Export,
+        cluster: &str,
+        database: &str,
+        live: Option<Catalog>,
+    ) -> Result<Catalog> {
+        let entries = self.entries(export).await?;
+        let prefix = export
+            .folder
+            .clone()
+            .join(object_store::path::PathPart::parse(&in_path(database)).map_err(Error::failed)?);
+        let (mut listing, mut folders) = (self.store.list(Some(&prefix)), BTreeMap::<String, Folder>::new());
+        while let Some(object) =
+            listing.try_next().await.map_err(|error| self.in_file(prefix.as_ref(), error.into()))?
+        {
+            let path = object.location.as_ref();
+            if let Some((table, below)) =
+                path.get(prefix.as_ref().len() + 1..).and_then(|rest| rest.split_once('/'))
+            {
+                folders.entry(table.to_owned()).or_default().add(path, below, object.size);
+            }
+        }
+        let live = live.map(Live::new).unwrap_or_default();
+        Ok(Describer { export, cluster, database, live, folders }.catalog(&entries))
+    }
+}
+
+/// Today's tables.
+#[derive(Default)]
+struct Live {
+    tables: HashMap<TableId, SourceTable>,
+    skipped: HashMap<TableId, Skip>,
+    /// By `schema.table`.
+    ids: HashMap<String, Vec<TableId>>,
+}
+
+impl Live {
+    fn new(catalog: Catalog) -> Self {
+        let tables: HashMap<_, _> =
+            catalog.tables.into_iter().map(|table| (table.id.clone(), table)).collect();
+        let skipped: HashMap<_, _> = catalog.skipped.into_iter().collect();
+        let mut ids = HashMap::<_, Vec<_>>::new();
+        for id in tables.keys().chain(skipped.keys()) {
+            ids.entry(format!("{}.{}", id.schema, id.name)).or_default().push(id.clone());
+        }
+        Self { tables, skipped, ids }
+    }
+}
+
+struct Describer<'a> {
+    export: &'a Export,
+    cluster: &'a str,
+    database: &'a str,
+    live: Live,
+    /// The files that no table has claimed yet, by their folder in the database's.
+    folders: BTreeMap<String, Folder>,
+}
+
+impl Describer<'_> {
+    /// Without the catalog, the schema ends at the first dot.
+    fn id(&self, name: &str) -> TableId {
+        let (schema, table) = name.split_once('.').unwrap_or(("public", name));
+        let known = self.live.ids.get(name).and_then(|ids| ids.iter().min()).cloned();
+        known.unwrap_or_else(|| TableId::new(self.cluster, self.database, schema, table))
+    }
+
+    fn catalog(mut self, entries: &[Entry]) -> Catalog {
+        let (mut listed, mut skipped) = (BTreeMap::<TableId, (String, &Entry)>::new(), BTreeMap::new());
+        // How many tables wrote to each folder.
+        let mut writers = HashMap::<String, usize>::new();
+        for entry in entries {
+            let Some((database, name)) = self.export.split(&entry.target) else { continue };
+            if in_path(database) != in_path(self.database) {
+                continue;
+            }
+            let (id, folder) = (self.id(name), in_path(name));
+            let repeated = name.matches('.').count() == 1
+                && database == self.database
+                && listed.get(&id).is_some_and(|(_, earlier)| *earlier == entry);
+            *writers.entry(folder.clone()).or_default() += usize::from(!repeated);
+            if database == self.database {
+                listed.insert(id, (folder, entry));
+            }
+        }
+
+        let (mut tables, mut parents_of_rows) = (Vec::new(), BTreeSet::new());
+        for (id, (folder, entry)) in listed {
+            let files = self.folders.remove(&folder).unwrap_or_default();
+            match (self.live.skipped.remove(&id), entry.shortfall()) {
+                (Some(Skip::PartOf(parent)), _) => {
+                    parents_of_rows.extend(files.has_data().then(|| parent.clone()));
+                    skipped.insert(id, Skip::PartOf(parent));
+                }
+                (_, Some(why)) => _ = skipped.insert(id, Skip::Unreadable(why)),
+                (_, None) => {
+                    let problem = match writers.get(&folder) {
+                        Some(2..) => Some(
+                            Error::failed(format!("RDS wrote another table to the same folder, {folder}"))
+                                .advise("Rename one of them, or leave one out of the export"),
+                        ),
+                        _ => files.problem(entry.claims_data()),
+                    };
+                    tables.push(self.table(id, entry, files, problem));
+                }
+            }
+        }
+        for table in &mut tables {
+            if table.segments.is_empty() && parents_of_rows.contains(&table.id) {
+                let error = Error::failed("the export has files for its partitions but none for the table");
+                table.problem.get_or_insert(error.advise("Export the snapshot again"));
+            }
+            table.problem =
+                table.problem.take().map(|error| error.within(format!("export {}", self.export.id)));
+        }
+
+        for name in self.folders.keys().filter(|name| !writers.contains_key(*name)) {
+            let why = "the export has files for it, but its table list does not name it";
+            skipped.entry(self.id(name)).or_insert(Skip::Unreadable(why.to_owned()));
+        }
+        let absent =
+            self.live.tables.into_keys().map(|id| (id, Skip::Unreadable("the export lacks it".to_owned())));
+        for (id, skip) in absent.chain(self.live.skipped) {
+            skipped.entry(id).or_insert(skip);
+        }
+        tables.iter().for_each(|table| _ = skipped.remove(&table.id));
+        let skipped = skipped.into_iter().collect();
+        Catalog { time: self.export.time, horizon: None, tables, skipped, complete: false }
+    }
+
+    fn table(&mut self, id: TableId, entry: &Entry, files: Folder, problem: Option<Error>) -> SourceTable {
+        let today = self.live.tables.remove(&id);
+        let known = |name: &str| today.as_ref()?.columns.iter().find(|column| column.name == name);
+        let columns: Vec<_> = entry
+            .columns()
+            .iter()
+            .map(|mapping| untold::column(mapping, known(&mapping.column_name)))
+            .collect();
+        let exported =
+            |key: &Vec<String>| key.iter().all(|name| columns.iter().any(|column| column.name == *name));
+        SourceTable {
+            id,
+            kind: TableKind::Table,
+            primary_key: today.map(|table| table.primary_key).filter(exported).unwrap_or_default(),
+            // Today's constraints prove nothing about the snapshot.
+            proven_keys: Vec::new(),
+            estimated_rows: files.estimated_rows(columns.len()),
+            segments: files.into_segments(columns.len()),
+            columns,
+            problem,
+        }
+    }
+}

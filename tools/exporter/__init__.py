@@ -1,0 +1,1 @@
+"""Writes a database out as an RDS snapshot export, with pyarrow."""
