@@ -5,6 +5,7 @@
 mod commands;
 mod console;
 mod erase;
+mod exports;
 mod guards;
 mod history_rows;
 mod history_schema;
