@@ -40,7 +40,9 @@ class Column:
     time_precision: int | None
 
     def stored(self, request: Request) -> str:
-        as_text = request.domains_as_text if self.is_domain else self.data_type == "oid" and request.oids_as_text
+        as_text = (
+            request.domains_as_text if self.is_domain else self.data_type == "oid" and request.oids_as_text
+        )
         return TEXT if as_text else STORED.get(self.data_type, TEXT)
 
     def mapping(self, request: Request) -> dict[str, object]:
@@ -70,5 +72,7 @@ class Column:
     def values(self, texts: pa.ChunkedArray, request: Request) -> pa.Array:
         stored = self.stored(request)
         if stored == "binary":
-            return pa.array([None if t is None else bytes.fromhex(t[2:]) for t in texts.to_pylist()], "binary")
+            return pa.array(
+                [None if t is None else bytes.fromhex(t[2:]) for t in texts.to_pylist()], "binary"
+            )
         return texts if stored == TEXT else texts.cast(ARROW[stored])

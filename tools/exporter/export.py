@@ -54,7 +54,9 @@ def java_time(time: datetime, request: Request) -> str:
     return f"{time:%b} {time.day}, {time.year}{comma} {time.hour % 12 or 12}:{time:%M:%S}{space}{time:%p}"
 
 
-def chunks(db: psycopg.Connection, table: Table, columns: list[Column], request: Request) -> Iterator[pa.Table]:
+def chunks(
+    db: psycopg.Connection, table: Table, columns: list[Column], request: Request
+) -> Iterator[pa.Table]:
     query = sql.SQL("COPY (SELECT {} FROM {} {}) TO STDOUT (FORMAT csv)").format(
         sql.SQL(", ").join(column.expression(request) for column in columns),
         sql.SQL("" if table.is_partitioned else "ONLY"),
@@ -140,7 +142,9 @@ def export(request: Request) -> None:
         db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         db.execute(SETUP)
         for table in [Table(*row) for row in db.execute(TABLES)]:
-            if (request.partitions or not table.is_partition) and table.name in (request.only or [table.name]):
+            if (request.partitions or not table.is_partition) and table.name in (
+                request.only or [table.name]
+            ):
                 entries.append(export_table(db, table, root, request))
     entries = [entry for entry in entries if request.list_skipped or entry.get("status") != "SKIPPED"]
     for first in range(0, len(entries), request.tables_per_list):

@@ -38,16 +38,22 @@ impl SnapshotExports {
     pub fn new(config: &SdkConfig, address: &str) -> Result<Self> {
         require_region(config)?;
         let rest = address.strip_prefix("s3://");
-        let rest = rest.ok_or_else(|| Error::usage("RDS exports only to S3. Make exports an s3:// address"))?;
+        let rest =
+            rest.ok_or_else(|| Error::usage("RDS exports only to S3. Make exports an s3:// address"))?;
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        Ok(Self { client: Client::new(config), bucket: bucket.to_owned(), prefix: prefix.trim_matches('/').to_owned() })
+        Ok(Self {
+            client: Client::new(config),
+            bucket: bucket.to_owned(),
+            prefix: prefix.trim_matches('/').to_owned(),
+        })
     }
 
     async fn tasks(&self) -> Result<Vec<ExportTask>> {
         let tasks = self.client.describe_export_tasks().into_paginator().items().send().try_collect().await;
         let mut tasks = tasks.map_err(|error| failed("its exports", error))?;
         tasks.retain(|task| {
-            task.s3_bucket() == Some(&self.bucket) && task.s3_prefix().unwrap_or_default().trim_matches('/') == self.prefix
+            task.s3_bucket() == Some(&self.bucket)
+                && task.s3_prefix().unwrap_or_default().trim_matches('/') == self.prefix
         });
         Ok(tasks)
     }
@@ -66,18 +72,32 @@ impl SnapshotExports {
 
     /// Times and ARNs of the snapshots that can be exported. A name does not tell an instance from a cluster.
     async fn snapshots(&self, name: &str) -> Result<Vec<(Timestamp, String)>> {
-        let pages = self.client.describe_db_snapshots().db_instance_identifier(name).snapshot_type("automated");
+        let pages =
+            self.client.describe_db_snapshots().db_instance_identifier(name).snapshot_type("automated");
         let of_instance = none_if_unknown(pages.into_paginator().items().send().try_collect().await)?;
-        let pages = self.client.describe_db_cluster_snapshots().db_cluster_identifier(name).snapshot_type("automated");
+        let pages = self
+            .client
+            .describe_db_cluster_snapshots()
+            .db_cluster_identifier(name)
+            .snapshot_type("automated");
         let of_cluster = none_if_unknown(pages.into_paginator().items().send().try_collect().await)?;
-        let all = (of_instance.into_iter().map(|it| (it.status, it.snapshot_create_time, it.db_snapshot_arn)))
-            .chain(of_cluster.into_iter().map(|it| (it.status, it.snapshot_create_time, it.db_cluster_snapshot_arn)));
+        let all = (of_instance
+            .into_iter()
+            .map(|it| (it.status, it.snapshot_create_time, it.db_snapshot_arn)))
+        .chain(
+            of_cluster.into_iter().map(|it| (it.status, it.snapshot_create_time, it.db_cluster_snapshot_arn)),
+        );
         let available = all.filter(|(status, ..)| status.as_deref() == Some("available"));
         Ok(available.filter_map(|(_, time, arn)| timestamp(time).zip(arn)).collect())
     }
 
     /// Starts the export of the next snapshot of `name`, if one is due, and gives its id.
-    pub async fn start_next(&self, name: &str, databases: &[String], access: &ExportAccess) -> Result<Option<String>> {
+    pub async fn start_next(
+        &self,
+        name: &str,
+        databases: &[String],
+        access: &ExportAccess,
+    ) -> Result<Option<String>> {
         let stem = id_stem(name, &digest(&(name.to_lowercase(), &self.bucket, &self.prefix))?);
         let snapshots = self.snapshots(name).await?;
         if snapshots.is_empty() {
@@ -85,7 +105,8 @@ impl SnapshotExports {
                 .advise("Check snapshots_of, and that backups are on"));
         }
         let tasks = self.tasks().await?;
-        let tasks: Vec<_> = tasks.iter().filter_map(|task| task.export_task_identifier().zip(task.status())).collect();
+        let tasks: Vec<_> =
+            tasks.iter().filter_map(|task| task.export_task_identifier().zip(task.status())).collect();
         let Some((id, arn)) = next(&stem, snapshots, &tasks) else { return Ok(None) };
         // RDS can pick out only plain names.
         let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_$".contains(c));
@@ -94,7 +115,9 @@ impl SnapshotExports {
             .set_s3_prefix(Some(self.prefix.clone()).filter(|prefix| !prefix.is_empty()))
             .iam_role_arn(&access.role_arn)
             .kms_key_id(&access.key_arn)
-            .set_export_only((!databases.is_empty() && databases.iter().all(is_plain)).then(|| databases.to_vec()));
+            .set_export_only(
+                (!databases.is_empty() && databases.iter().all(is_plain)).then(|| databases.to_vec()),
+            );
         match request.send().await.map_err(Failure::from) {
             Ok(_) => Ok(Some(id)),
             Err(failure) if failure.code.starts_with("ExportTaskAlreadyExists") => Ok(None),
@@ -123,7 +146,8 @@ fn next(stem: &str, snapshots: Vec<(Timestamp, String)>, tasks: &[(&str, &str)])
     if ours().any(|(_, status)| ["STARTING", "IN_PROGRESS"].contains(&status.to_uppercase().as_str())) {
         return None;
     }
-    let each = snapshots.into_iter().map(|(time, arn)| (format!("{stem}{}", time.format("%Y%m%d-%H%M%S")), arn));
+    let each =
+        snapshots.into_iter().map(|(time, arn)| (format!("{stem}{}", time.format("%Y%m%d-%H%M%S")), arn));
     match ours().map(|(id, _)| *id).max() {
         Some(last) => each.filter(|(id, _)| id.as_str() > last).min(),
         None => each.max(),
@@ -137,7 +161,8 @@ mod tests {
     #[test]
     fn snapshots_are_exported_once_in_order_and_one_at_a_time() {
         let day = |day: i64| (Timestamp::from_timestamp(day * 86_400, 0).unwrap(), day.to_string());
-        let due = |tasks: &[(&str, &str)]| next("s-", vec![day(3), day(1), day(2)], tasks).map(|(_, arn)| arn);
+        let due =
+            |tasks: &[(&str, &str)]| next("s-", vec![day(3), day(1), day(2)], tasks).map(|(_, arn)| arn);
         assert_eq!(due(&[("other", "STARTING")]).unwrap(), "3");
         assert_eq!(due(&[("s-19700102-000000", "COMPLETE")]).unwrap(), "2");
         assert_eq!(due(&[("s-19700102-000000", "COMPLETE"), ("s-19700103-000000", "FAILED")]).unwrap(), "3");

@@ -111,7 +111,9 @@ fn validate_cluster(name: &str, cluster: &ClusterConfig) -> Result<()> {
         "longterm/overrides/ is taken. Give the cluster another name"
     } else if !cluster.has_connection() && cluster.exports.is_none() {
         "there is nothing to read. Set postgres, secret or exports"
-    } else if cluster.snapshots_of.is_some() && !cluster.exports.as_ref().is_some_and(|it| it.starts_with("s3://")) {
+    } else if cluster.snapshots_of.is_some()
+        && !cluster.exports.as_ref().is_some_and(|it| it.starts_with("s3://"))
+    {
         "snapshots_of needs exports, the s3:// address to export to"
     } else if cluster.max_connections < 2 {
         "max_connections must be at least 2: one holds the snapshot and one reads"

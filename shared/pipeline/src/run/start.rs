@@ -179,7 +179,8 @@ impl Pump {
     async fn list_readings(&self, state: &mut State, named: Option<&str>) -> Result<()> {
         let (mut readings, mut newest, mut lacking) = (VecDeque::new(), None, None);
         for cluster in state.cluster_names() {
-            let (mut databases, export) = match patiently(|| self.list_cluster(state, &cluster, named)).await {
+            let (mut databases, export) = match patiently(|| self.list_cluster(state, &cluster, named)).await
+            {
                 Ok(Listed::Live(databases)) => (databases, None),
                 Ok(Listed::Exported { export, databases, missed, notes }) => {
                     state.report.notes.extend(notes.iter().map(|note| format!("cluster {cluster}: {note}")));
