@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use datapump_model::config::Config;
 use datapump_model::{ByteSize, Timestamp};
 use datapump_pipeline::{Origin, Request, Step, capacity_for};
 use datapump_testkit::{S3Server, Session, eventually};
@@ -114,7 +113,8 @@ async fn starting_may_be_repeated_and_a_scan_without_a_result_is_split() {
     let scene = Scene::new(
         "CREATE TABLE wide AS SELECT n AS id, repeat('x', 900) AS text FROM generate_series(1, 9000) n",
     );
-    let config = Config::plain("prod", &scene.db.url(), &scene.lake().display().to_string()).unwrap();
+    let config =
+        datapump_wiring::plain_config("prod", &scene.db.url(), &scene.lake().display().to_string()).unwrap();
     let capacity = capacity_for(ByteSize(256 << 20), Some(1)).unwrap();
     let pump = datapump_wiring::pump(config, capacity, Access::Write).await.unwrap();
     let origin = Origin { token: "same".into(), time: Timestamp::UNIX_EPOCH };
