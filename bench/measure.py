@@ -83,15 +83,15 @@ class Job:
     def run(self) -> tuple[Cost, dict[str, Any]]:
         """The cost, and the table's part of the report."""
         config = self.lake.with_suffix(".toml")
-        config.write_text(self._config())
+        config.write_text(self.config(self.lake.name))
         cost, report = measure(
             self.binary, "run", "--config", config, f"--memory={self.memory_mb}MB", "--json"
         )
         (table,) = report["tables"]
         return cost, table
 
-    def _config(self) -> str:
-        lines = [f"lake = {json.dumps(self.lake.name)}", "[clusters.bench]"]
+    def config(self, lake: str) -> str:
+        lines = [f"lake = {json.dumps(lake)}", "[clusters.bench]"]
         lines += [f"postgres = {json.dumps(self.url)}", f'include = ["{NAME}.{self.table}"]']
         if self.exports:
             lines += [f"exports = {json.dumps(str(self.exports))}"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from bench import console, contest, history
+from bench import console, contest, functions, history
 from bench.workloads import BY_NAME, Ratios
 
 
@@ -15,6 +15,7 @@ class Results:
     contests: list[contest.Result]
     histories: list[history.Result]
     answers: list[console.Result] = field(default_factory=list)
+    on_aws: list[functions.Result] = field(default_factory=list)
 
     def save(self, file: Path) -> None:
         file.write_text(json.dumps(asdict(self), indent=2) + "\n")
@@ -28,10 +29,13 @@ class Results:
         ]
         histories = [history.Result(**row) for row in saved["histories"]]
         answers = [console.Result(**row) for row in saved.get("answers", [])]
-        return Results(saved["setting"], contests, histories, answers)
+        on_aws = [functions.load(row) for row in saved.get("on_aws", [])]
+        return Results(saved["setting"], contests, histories, answers, on_aws)
 
     def has_faults(self) -> bool:
-        return any(row.faults for rows in (self.contests, self.histories, self.answers) for row in rows)
+        return any(
+            row.faults for rows in (self.contests, self.histories, self.answers, self.on_aws) for row in rows
+        )
 
     def markdown(self) -> str:
         parts = [self.setting]
@@ -46,6 +50,17 @@ class Results:
         if self.answers:
             head = ["console", "first answer s (worst)", "again s (median)", "goal", "checks"]
             parts.append(_table(head, [_answer_row(result) for result in self.answers]))
+        for result in self.on_aws:
+            head = [
+                f"{result.source_mb:.0f} MB into {result.lake_mb:.0f} MB",
+                "wall s",
+                "CPU s",
+                "invocations",
+            ]
+            head += ["GB-seconds", "S3 writes and lists / reads"]
+            parts.append(_table(head, [functions.row(night) for night in result.nights]))
+            starts = ", ".join(f"{name} {ms:.0f} ms" for name, ms in result.cold_start_ms.items())
+            parts.append(f"Cold start: {starts}. Checks: {_checks(result.faults)}.")
         return "\n\n".join(parts)
 
 

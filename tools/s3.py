@@ -42,6 +42,8 @@ def s3_server(kind: str) -> Iterator[str]:
                 "BIND_HOST": HOST,
                 "MINISTACK_HOST": HOST,
                 "GATEWAY_PORT": str(port),
+                # Functions get only what their roles allow.
+                "AUTH": "true",
                 "SFTP_ENABLED": "0",
                 "IOT_MTLS_ENABLED": "0",
                 "ATHENA_ENGINE": "mock",

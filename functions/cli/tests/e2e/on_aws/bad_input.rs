@@ -73,7 +73,26 @@ fn a_secret_logs_in_and_no_password_or_row_value_gets_out() {
 }
 
 #[test]
-fn a_denied_permission_is_named() {
+fn a_worker_that_may_not_write_fails_its_table_and_the_last_copy_stays() {
+    let aws = Deployed::new(ONE_TABLE);
+    let Deployed { scene, stack } = &aws;
+    aws.run(json!({}));
+    let worker = json!({ "FunctionName": format!("{}-worker", stack.name) });
+    let worker = stack.call("lambda", "get_function_configuration", worker);
+    let role = worker["Role"].as_str().unwrap().rsplit('/').next().unwrap();
+    let deny = json!({ "Effect": "Deny", "Action": "s3:PutObject", "Resource": "arn:aws:s3:::*/staging/*" });
+    let deny = json!({ "Version": "2012-10-17", "Statement": [deny] });
+    let policy = json!({ "RoleName": role, "PolicyName": "deny", "PolicyDocument": deny.to_string() });
+    stack.call("iam", "put_role_policy", policy);
+
+    scene.db.execute("UPDATE cards SET id = 2");
+    assert_has(&stack.failure(&json!({})), &["DataPump.TablesFailed", ".cards: ", "AccessDenied"]);
+    aws.assert_holds("cards", "SELECT 1 AS id, number FROM cards");
+    assert!(aws.holds_nothing());
+}
+
+#[test]
+fn a_secret_that_may_not_be_read_is_named() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
