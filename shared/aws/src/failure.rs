@@ -29,11 +29,18 @@ impl Failure {
         };
         let code = code.unwrap_or_default();
         let error = match (code, status) {
-            ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => {
-                Error::failed(format!("AWS refused the credentials ({text})")).advise(SIGN_IN)
-            }
+            (
+                "InvalidAccessKeyId"
+                | "SignatureDoesNotMatch"
+                | "ExpiredToken"
+                | "InvalidToken"
+                | "ExpiredTokenException"
+                | "InvalidSignatureException"
+                | "UnrecognizedClientException",
+                _,
+            ) => Error::failed(format!("AWS refused the credentials ({text})")).advise(SIGN_IN),
             ("RequestTimeTooSkewed", _) => Error::failed(text).advise("Set this machine's clock right"),
-            ("AccessDenied", _) | (_, Some(401 | 403)) => {
+            ("AccessDenied" | "AccessDeniedException", _) | (_, Some(401 | 403)) => {
                 Error::failed(text).advise("Run `datapump check` to see which permission is lacking")
             }
             // A long request that fails late has already sent its 200.
@@ -41,6 +48,15 @@ impl Failure {
             | ("InternalError" | "RequestTimeout" | "ServiceUnavailable" | "SlowDown", _) => {
                 Error::passing(text)
             }
+            // These come with a 400.
+            (
+                "ThrottlingException"
+                | "TooManyRequestsException"
+                | "OperationTimeoutException"
+                | "InternalServiceException"
+                | "InternalServerException",
+                _,
+            ) => Error::passing(text),
             _ => Error::failed(text),
         };
         Self { code: code.to_owned(), status, error }

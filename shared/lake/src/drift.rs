@@ -27,6 +27,8 @@ pub struct Drift {
     pub old_lists: Vec<String>,
     /// Records of damage that has been mended.
     pub spent_records: Vec<String>,
+    /// Copies that Glue was sent to while this manifest or an earlier one was published.
+    pub detours: BTreeSet<String>,
     /// Staging folders of runs that have either committed or lost.
     pub spent_staging: BTreeSet<String>,
     /// Files in the table's folders that are not ours. They are never touched.
@@ -84,6 +86,7 @@ impl Drift {
                 ["staging", version, ..] if settled(version) => {
                     self.spent_staging.insert(format!("{internal}staging/{version}/"));
                 }
+                ["detours", version, ..] if settled(version) => _ = self.detours.insert(path.to_owned()),
                 ["files", version, _] if settled(version) => self.old_lists.push(path.to_owned()),
                 _ => {}
             },
@@ -107,6 +110,14 @@ impl Drift {
                 copy.to
             )))
         })
+    }
+
+    /// Fails if files are lost, once there is nothing left to copy.
+    pub fn check_mendable(&self, table: &Table) -> Result<()> {
+        let Some(file) = self.lost.first().filter(|_| self.copies.is_empty()) else { return Ok(()) };
+        self.check_history(table)?;
+        let path = table.manifest.path(file);
+        Err(Error::failed(format!("{path} is missing or damaged. The next run builds it again")))
     }
 
     /// Fails if a file that the source cannot give back is lost.

@@ -13,7 +13,7 @@ mod tls;
 use std::path::Path;
 use std::sync::Arc;
 
-use datapump_aws::{S3Store, shared_config};
+use datapump_aws::{Glue, S3Store, shared_config};
 use datapump_lake::Lake;
 use datapump_model::config::Config;
 use datapump_model::{Error, Result};
@@ -67,5 +67,9 @@ pub async fn pump_on(
     let logins = logins(&config);
     let live = Arc::new(LiveSources::new(config.clone(), logins.clone(), holder));
     let sources = ExportSources { config: config.clone(), live, logins, places: Arc::new(exports::Places) };
-    Ok(Pump::new(lake, config, Arc::new(sources), capacity))
+    let mut pump = Pump::new(lake, config, Arc::new(sources), capacity);
+    if pump.config.athena.is_some() {
+        pump.metastore = Some(Arc::new(Glue::new(shared_config().await, pump.lake.address())?));
+    }
+    Ok(pump)
 }

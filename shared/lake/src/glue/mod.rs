@@ -1,7 +1,11 @@
 //! What Glue must hold for a manifest, and the way there on which no query sees half a change.
 
+mod changes;
+mod files;
 mod held;
 mod metastore;
+mod next;
+mod record;
 mod wanted;
 
 pub use held::{Held, Listed};
@@ -9,4 +13,6 @@ pub use metastore::{
     Change, Entry, Field, GlueName, GluePartition, GlueTable, GlueView, Metastore, PARTITIONS_PER_DROP,
     PARTITIONS_PER_WRITE,
 };
+pub use next::{Edit, Next, PLANNING_TIME, Seen, Timing};
+pub use record::{Left, Record, Swap};
 pub use wanted::Wanted;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use datapump_model::{Area, ColumnType, DataFile, NULL_PARTITION, Result, Shape, digest};
-use serde::{Deserialize, Serialize};
 
 use super::{Field, GlueName, GlueTable, GlueView};
 use crate::Table;
@@ -13,7 +12,7 @@ pub(super) const CHAIN: &str = "datapump.chain";
 pub(super) const LAYOUT: &str = "datapump.layout";
 
 /// One of the Glue tables that a lake table can have.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Slot {
     Catalog,
     Direct,
@@ -44,6 +43,8 @@ pub struct Wanted<'a> {
     /// The lake's address.
     pub(super) lake: &'a str,
     pub(super) areas: BTreeMap<Slot, WantedTable<'a>>,
+    /// Its folders in the areas that Glue can point at.
+    pub(super) folders: Vec<String>,
     /// How the marks of this table's views begin.
     pub(super) owner: String,
 }
@@ -65,7 +66,9 @@ pub(super) struct Unit<'a> {
 impl<'a> Wanted<'a> {
     pub fn of(table: &'a Table, lake: &'a str) -> Result<Self> {
         let owner = format!("datapump_{:.16}_", digest(&(lake, &table.manifest.chain))?);
-        let mut wanted = Self { table, lake, areas: BTreeMap::new(), owner };
+        let folders =
+            Slot::ALL.iter().filter_map(|slot| Some(table.manifest.table.folder(&slot.area()?))).collect();
+        let mut wanted = Self { table, lake, folders, areas: BTreeMap::new(), owner };
         for slot in Slot::ALL {
             if let Some(area) = slot.area()
                 && let Some(shape) = table.manifest.shape(&area)
@@ -115,6 +118,10 @@ impl<'a> Wanted<'a> {
 
     pub(super) fn location(&self, directory: &str) -> String {
         format!("{}/{directory}", self.lake)
+    }
+
+    pub(super) fn detours(&self) -> String {
+        format!("{}detours/", self.table.manifest.table.internal_folder())
     }
 
     pub(super) fn name(&self, slot: Slot) -> GlueName {

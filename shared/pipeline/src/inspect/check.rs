@@ -39,6 +39,7 @@ impl Pump {
             for database in
                 databases.into_iter().flat_map(|databases| databases.names).filter(|name| scope.reaches(name))
             {
+                findings.extend(self.check_athena(&cluster, &database).await);
                 let inspection = self.inspect(&cluster, &database, scope).await;
                 findings.push(Finding::new(
                     format!("cluster {cluster}, database {database}: connect and share a snapshot"),

@@ -2,6 +2,7 @@
 
 mod advice;
 mod check;
+mod check_athena;
 mod effects;
 mod init;
 mod preview;

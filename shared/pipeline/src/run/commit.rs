@@ -43,6 +43,9 @@ impl Pump {
             Some(reading) if reading.is_missed() => Phase::RollForward,
             _ => Phase::Open,
         };
+        if state.phase == Phase::Publish && state.athena.is_some() && !state.command.is_dry_run() {
+            self.look_at_all_tables(state).await?;
+        }
         Ok(None)
     }
 

@@ -63,7 +63,10 @@ impl Pump {
     }
 
     async fn sweep(&self, id: &TableId, Surveyed { table, drift }: Surveyed) -> Result<()> {
-        let is_clean = drift.is_complete() && drift.retired.is_empty() && drift.old_lists.is_empty();
+        let is_clean = drift.is_complete()
+            && drift.retired.is_empty()
+            && drift.old_lists.is_empty()
+            && drift.detours.is_empty();
         let table = table.filter(|_| is_clean).ok_or_else(|| {
             Error::failed("the erase was committed, but files from before it are still there. Erase again")
         })?;

@@ -6,6 +6,7 @@
 mod commit;
 mod erase;
 mod exports;
+mod glue;
 mod open;
 mod publish;
 mod records;

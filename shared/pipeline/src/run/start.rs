@@ -141,9 +141,7 @@ impl Pump {
                 self.claim_export_id(&state.command, Some(&pass.export), &run, time).await?;
             }
         }
-        let in_lake = self.lake.table_ids().await?.into_iter();
-        state.unpublished =
-            in_lake.filter(|id| state.clusters.contains_key(&id.cluster) && state.scope.covers(id)).collect();
+        self.look_at_all_tables(&mut state).await?;
         state.phase = Phase::RollForward;
 
         let cursor = first_step(run);

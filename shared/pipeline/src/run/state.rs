@@ -6,6 +6,7 @@ use datapump_model::config::{AthenaConfig, ClusterConfig, Config, TableConfig};
 use datapump_model::{Error, Report, Result, TableId, TableReport, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::publish::Publishing;
 use super::{Command, Request, Role, records};
 use crate::table::Job;
 use crate::work::{Collected, Item, Op, Outcome, Task, Wave};
@@ -69,8 +70,7 @@ pub(super) struct State {
     pub wave: Wave,
     /// Tables whose folders may differ from their manifests.
     pub unpublished: BTreeSet<TableId>,
-    /// How many waves of copies the present publishing has taken.
-    pub copy_waves: u32,
+    pub publishing: Publishing,
     pub has_committed: bool,
     /// Staging of jobs that never tried to commit.
     pub unused_staging: Vec<String>,
@@ -94,7 +94,7 @@ impl State {
             jobs: Vec::new(),
             wave: Wave::default(),
             unpublished: BTreeSet::new(),
-            copy_waves: 0,
+            publishing: Publishing::default(),
             has_committed: false,
             unused_staging: Vec::new(),
             report: Report { run: run.to_owned(), command, started_at: now, ..Report::default() },
@@ -190,7 +190,15 @@ impl Pump {
         while state.phase.role() == role {
             let outcomes = std::mem::take(&mut outcomes);
             let items = match state.phase {
-                Phase::RollForward | Phase::Publish => self.publish(state, outcomes).await?,
+                Phase::RollForward | Phase::Publish => {
+                    let items = self.publish(state, outcomes).await?;
+                    if items.is_empty()
+                        && let Some(pause) = self.pause_publishing(state)
+                    {
+                        return Ok(Some(pause));
+                    }
+                    items
+                }
                 Phase::Open => match self.open(state).await? {
                     Some(wait) => return Ok(Some(wait)),
                     None => Vec::new(),

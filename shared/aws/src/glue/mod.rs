@@ -1,0 +1,93 @@
+//! The Glue Data Catalog, and Athena for its views.
+
+mod athena;
+mod shapes;
+mod write;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use datapump_lake::glue::{Change, Entry, GlueName, GluePartition, GlueView, Metastore};
+use datapump_model::config::AthenaConfig;
+use datapump_model::names::INTERNAL;
+use datapump_model::{Kind, Result};
+
+use crate::config::require_region;
+use crate::failure::Failure;
+
+const NOT_FOUND: &str = "EntityNotFoundException";
+const EXISTS: &str = "AlreadyExistsException";
+
+pub struct Glue {
+    glue: aws_sdk_glue::Client,
+    athena: aws_sdk_athena::Client,
+    /// For query results, where neither the settings nor the workgroup name a place.
+    spare_output: String,
+}
+
+impl Glue {
+    pub fn new(config: &SdkConfig, lake_address: &str) -> Result<Self> {
+        require_region(config)?;
+        Ok(Self {
+            glue: aws_sdk_glue::Client::new(config),
+            athena: aws_sdk_athena::Client::new(config),
+            spare_output: format!("{lake_address}/{INTERNAL}/athena/"),
+        })
+    }
+}
+
+/// None if the service answered with this code.
+fn unless<T>(code: &str, outcome: Result<T, impl Into<Failure>>) -> Result<Option<T>, Failure> {
+    match outcome.map_err(Into::into) {
+        Err(failure) if failure.code == code => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Empty where the database or the table is not there.
+fn found<T>(outcome: Result<T, impl Into<Failure>>, what: impl std::fmt::Display) -> Result<Option<T>> {
+    unless(NOT_FOUND, outcome).map_err(|failure| failure.error.within(format!("Glue, reading {what}")))
+}
+
+#[async_trait]
+impl Metastore for Glue {
+    async fn entries(&self, database: &str) -> Result<BTreeMap<String, Entry>> {
+        let pages = self.glue.get_tables().database_name(database).max_results(100).into_paginator().send();
+        let pages = found(pages.try_collect().await, database)?.unwrap_or_default();
+        let tables = pages.iter().flat_map(|page| page.table_list());
+        Ok(tables.map(|table| (table.name.clone(), shapes::entry(database, table))).collect())
+    }
+
+    async fn entry(&self, name: &GlueName) -> Result<Option<Entry>> {
+        let answer = self.glue.get_table().database_name(&name.database).name(&name.table).send().await;
+        Ok(found(answer, name)?.and_then(|answer| Some(shapes::entry(&name.database, answer.table()?))))
+    }
+
+    async fn partitions(&self, table: &GlueName) -> Result<Vec<GluePartition>> {
+        let request = self.glue.get_partitions().database_name(&table.database).table_name(&table.table);
+        let mut pages = request.exclude_column_schema(true).max_results(1000).into_paginator().send();
+        let mut partitions = Vec::new();
+        while let Some(page) = found(pages.try_next().await, table)?.flatten() {
+            partitions.extend(page.partitions().iter().map(shapes::partition));
+        }
+        Ok(partitions)
+    }
+
+    async fn apply(&self, change: &Change) -> Result<()> {
+        self.write(change).await.map_err(|Failure { code, error, .. }| {
+            let error = error.within(format!("Glue, changing {}", change.name()));
+            if write::lost_race(&code) { error.with_kind(Kind::Passing) } else { error }
+        })
+    }
+
+    async fn replace_view(&self, view: &GlueView, athena: &AthenaConfig) -> Result<String> {
+        let replaced = async {
+            self.ensure_database(&view.name.database).await?;
+            self.execute(&view.statement(), athena).await
+        };
+        replaced
+            .await
+            .map_err(|failure| failure.error.within(format!("Athena, replacing the view {}", view.name)))
+    }
+}
