@@ -16,10 +16,10 @@ IMAGE ?= datapump-worker
 CONFIG ?= datapump.toml
 
 .PHONY: lambda image deploy local
-.PHONY: help tools demo test lint bench
+.PHONY: help tools demo test test-athena lint bench
 
 help: ## List these commands
-	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-7s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
 
 tools: ## Install the servers, readers and linters (PG_VERSION=18 picks a Postgres)
 	@$(INSTALL)
@@ -34,6 +34,10 @@ test: ## Run the tests against a real Postgres and S3 server (ARGS=name runs som
 	@# Tests deploy the functions' binaries, which `cargo test` alone does not build.
 	cargo build $(WORKSPACE) --all-targets
 	@$(SAFE_AWS) cargo test $(WORKSPACE) --no-fail-fast $(ARGS)
+
+test-athena: ## Have Trino, as Athena's engine, read the lake through Glue (downloads 1 GB)
+	@$(INSTALL) postgres readers moto minio trino
+	@$(SAFE_AWS) DATAPUMP_TEST_S3=minio cargo test $(WORKSPACE) --test e2e athena::trino -- --ignored $(ARGS)
 
 lint: ## Check formatting, lints and types
 	@$(INSTALL) linters page-linters readers cfn-lint asl-validator

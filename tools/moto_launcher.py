@@ -9,6 +9,7 @@ import base64
 import json
 import re
 import sys
+import threading
 from typing import Any
 
 from moto.athena.models import AthenaBackend, QueryResults
@@ -44,6 +45,7 @@ def mend_glue() -> None:
     add_bucket_count(FakeTable)
     add_bucket_count(FakePartition)
     batch_get, update = GlueResponse.batch_get_partition, GlueResponse.update_table
+    call, lock = GlueResponse.call_action, threading.Lock()
 
     def batch_get_partition(self: GlueResponse) -> ActionResult:
         return ActionResult({**batch_get(self).result, "UnprocessedKeys": []})
@@ -55,6 +57,12 @@ def mend_glue() -> None:
             raise JsonRESTError("ConcurrentModificationException", "the table has a newer version")
         return update(self)
 
+    def call_action(self: GlueResponse) -> object:
+        """Glue's requests are atomic, and moto's threads are not."""
+        with lock:
+            return call(self)
+
+    GlueResponse.call_action = call_action
     GlueResponse.batch_get_partition = batch_get_partition
     GlueResponse.update_table = update_table
 

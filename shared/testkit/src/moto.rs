@@ -6,9 +6,9 @@ use std::sync::{LazyLock, Mutex};
 use aws_config::SdkConfig;
 use serde_json::json;
 
-use crate::S3Server;
 use crate::background::wait;
 use crate::script::Script;
+use crate::{Rows, S3Server};
 
 pub struct Moto {
     _supervisor: Mutex<Script>,
@@ -52,6 +52,20 @@ impl Moto {
         if wait(client.create_secret().name(name).secret_string(text).send()).is_err() {
             wait(client.put_secret_value().secret_id(name).secret_string(text).send()).unwrap();
         }
+    }
+
+    /// Runs SQL through Athena's API, whose stand-in answers only once the query has ended.
+    pub fn query(&self, sql: &str) -> Result<Rows, String> {
+        let client = aws_sdk_athena::Client::new(&self.sdk_config());
+        let started = wait(client.start_query_execution().query_string(sql).work_group("primary").send());
+        let id = started.unwrap().query_execution_id;
+        let ended = wait(client.get_query_execution().set_query_execution_id(id.clone()).send()).unwrap();
+        if let Some(reason) = ended.query_execution.and_then(|query| query.status?.state_change_reason) {
+            return Err(reason);
+        }
+        let answer = wait(client.get_query_results().set_query_execution_id(id).send()).unwrap();
+        let rows = answer.result_set().unwrap().rows().iter();
+        Ok(rows.map(|row| row.data().iter().map(|value| value.var_char_value.clone()).collect()).collect())
     }
 
     /// Settings for a client in the test's own process.

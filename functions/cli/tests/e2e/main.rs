@@ -2,6 +2,7 @@
 //! It is one test binary because each one takes long to link.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod athena;
 mod commands;
 mod console;
 mod erase;

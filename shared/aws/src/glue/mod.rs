@@ -86,8 +86,10 @@ impl Metastore for Glue {
             self.ensure_database(&view.name.database).await?;
             self.execute(&view.statement(), athena).await
         };
-        replaced
-            .await
-            .map_err(|failure| failure.error.within(format!("Athena, replacing the view {}", view.name)))
+        replaced.await.map_err(|failure| {
+            failure
+                .error
+                .within(format!("Athena workgroup {}, replacing the view {}", athena.workgroup, view.name))
+        })
     }
 }

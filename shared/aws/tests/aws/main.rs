@@ -2,6 +2,7 @@
 #![allow(clippy::panic, clippy::unwrap_used)]
 
 mod environment;
+mod glue;
 mod s3_faults;
 mod s3_store;
 mod scripted;
