@@ -7,7 +7,7 @@
 pub fn tune_allocator(workers: usize) {
     let arenas = i32::try_from(workers.div_ceil(4)).unwrap_or(1);
     for (setting, value) in
-        [(libc::M_ARENA_MAX, arenas), (libc::M_MMAP_THRESHOLD, 8 << 20), (libc::M_TRIM_THRESHOLD, 32 << 20)]
+        [(libc::M_ARENA_MAX, arenas), (libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 32 << 20)]
     {
         // SAFETY: it takes two integers, and only sets a parameter under the allocator's own lock.
         unsafe { libc::mallopt(setting, value) };
