@@ -67,6 +67,11 @@ fn long_values_that_add_up_to_more_than_the_memory_arrive_whole() {
     run_in_256_mb(&scene).ok();
     let right = "SELECT count(DISTINCT id) FROM $ WHERE body = repeat(md5(id::text), 250000)";
     assert_eq!(from_files(&scene, "catalog", "scans", right), "40");
+
+    let sql = format!("SELECT sum(octet_length(body)) FROM prod_{}.scans", scene.db.name());
+    let (ran, peak) = scene.confined(&[], &["query", &sql, "--memory", "256MB"]);
+    ran.ok().says(&["320000000"]);
+    assert!(peak <= 256 * MB, "the query held {} MB", peak / MB);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use datapump_lake::{Lake, Table};
 use datapump_model::names::DistinctNames;
-use datapump_model::{Area, ColumnType, DataFile, Manifest, Partition, Result, Shape, TableId};
+use datapump_model::{Area, ColumnType, DataFile, Manifest, Partition, Result, Shape, TableId, Written};
 use datapump_sql::{QueryFile, QueryTable, Tables};
 
 pub(super) struct LakeTables {
@@ -74,7 +74,8 @@ impl Tables for LakeTables {
 }
 
 pub(super) fn query_file(file: &DataFile, partition: Partition) -> QueryFile {
-    QueryFile { path: file.data.path.clone(), bytes: file.data.bytes, rows: file.data.rows, partition }
+    let Written { bytes, rows, decoded_bytes, .. } = file.data;
+    QueryFile { path: file.data.path.clone(), bytes, rows, decoded_bytes, partition }
 }
 
 /// Names for columns of our own that none of the table's has.

@@ -14,18 +14,23 @@ use super::session::CATALOG;
 use super::table::LakeTable;
 use super::{QueryTable, Tables, failed};
 
+/// Also gives the average size of a row in the file where that is largest.
 pub(super) async fn provider(
     lake: &dyn Tables,
     name: &TableReference,
     readers: &Arc<Readers>,
-) -> Result<Arc<dyn TableProvider>> {
+) -> Result<(Arc<dyn TableProvider>, u64)> {
     let listing = match (name.schema(), name.table()) {
         (Some("information_schema"), "schemata") => databases(lake).await?,
         (Some("information_schema"), "tables") => tables(lake, None).await?,
         (Some("information_schema"), "columns") => columns(lake).await?,
-        _ => return Ok(Arc::new(LakeTable::new(load(lake, name).await?, readers.clone())?)),
+        _ => {
+            let table = load(lake, name).await?;
+            let row_bytes = table.files.iter().map(|file| file.decoded_bytes / file.rows.max(1)).max();
+            return Ok((Arc::new(LakeTable::new(table, readers.clone())?), row_bytes.unwrap_or(0)));
+        }
     };
-    Ok(Arc::new(MemTable::try_new(listing.schema(), vec![vec![listing]]).map_err(failed)?))
+    Ok((Arc::new(MemTable::try_new(listing.schema(), vec![vec![listing]]).map_err(failed)?), 0))
 }
 
 pub(super) async fn load(lake: &dyn Tables, name: &TableReference) -> Result<QueryTable> {

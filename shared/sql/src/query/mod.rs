@@ -48,6 +48,8 @@ pub struct QueryFile {
     pub path: String,
     pub bytes: u64,
     pub rows: u64,
+    /// Its rows' size in memory.
+    pub decoded_bytes: u64,
     pub partition: Partition,
 }
 
@@ -86,12 +88,13 @@ async fn select(
 ) -> Result<Answer> {
     let wrong = |error: DataFusionError| ours(&error).unwrap_or_else(|| wrong_sql(&error));
     let readers = Arc::new(reader::Readers { store: store.clone(), scanned: Arc::default() });
-    let state = session::new(store, memory).map_err(failed)?;
+    let mut state = session::new(store, memory).map_err(failed)?;
     for name in state.resolve_table_references(&statement).map_err(wrong)? {
         if name.schema().is_none() && state.table_functions().contains_key(name.table()) {
             continue;
         }
-        let provider = catalog::provider(tables, &name, &readers).await?;
+        let (provider, row_bytes) = catalog::provider(tables, &name, &readers).await?;
+        session::fit_batches(&mut state, memory, row_bytes).map_err(failed)?;
         session::register(&state, &name, provider).map_err(failed)?;
     }
     let plan = state.statement_to_plan(statement).await.map_err(wrong)?;

@@ -65,6 +65,12 @@ pub(super) fn new(store: Arc<dyn ObjectStore>, memory: usize) -> Result<SessionS
     Ok(state)
 }
 
+/// DataFusion counts a batch in rows, so long rows must be fewer.
+pub(super) fn fit_batches(state: &mut SessionState, memory: usize, row_bytes: u64) -> Result<()> {
+    let fitting = (memory as u64 / 128 / row_bytes.max(1)).clamp(1, state.config().batch_size() as u64);
+    state.config_mut().options_mut().set("datafusion.execution.batch_size", &fitting.to_string())
+}
+
 pub(super) fn register(
     state: &SessionState,
     name: &TableReference,

@@ -37,7 +37,13 @@ impl Lake {
         let (data, path) =
             (writer.into_inner().unwrap(), format!("k=a%2Fb/{}.parquet", self.table.files.len()));
         let partition = Partition(partition.iter().map(|value| value.map(Into::into)).collect());
-        let file = QueryFile { path, bytes: data.len() as u64, rows: batch.num_rows() as u64, partition };
+        let file = QueryFile {
+            path,
+            bytes: data.len() as u64,
+            rows: batch.num_rows() as u64,
+            decoded_bytes: 0,
+            partition,
+        };
         self.store.put(&Path::parse(&file.path).unwrap(), data.into()).await.unwrap();
         self.table.files.push(file);
     }
