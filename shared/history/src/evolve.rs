@@ -17,6 +17,8 @@ pub(crate) struct Evolution {
     pub migration: Migration,
     /// Files that hold one of these columns must be written again.
     pub altered: IdSet,
+    /// Columns that take their values from the one whose place they took, even in files that lacked them.
+    pub filled: IdSet,
     /// Every row must find its directory anew.
     pub relayout: bool,
 }
@@ -34,7 +36,7 @@ pub(crate) fn evolve(
 ) -> Result<Evolution> {
     let mut shape = current.clone();
     let mut expressions = BTreeMap::new();
-    let mut altered = IdSet::default();
+    let (mut altered, mut filled) = (IdSet::default(), IdSet::default());
     let leaving = |column: &&Column| current.column(column.id).is_none();
 
     for column in &mut shape.columns {
@@ -44,20 +46,23 @@ pub(crate) fn evolve(
             old.columns.iter().filter(leaving).find(|c| !c.retired && c.source_name == column.source_name);
         let given = settings.migrate.get(&column.source_name);
         column.migrated_by = before.and_then(|before| before.migrated_by.clone());
-        let migrated = match (before, namesake) {
-            (Some(before), _) if keeps_meaning(before, column) => None,
-            (Some(before), _) => {
-                let unused = given.filter(|expr| before.migrated_by.as_ref() != Some(*expr));
-                Some((before, unused.ok_or_else(|| needs_migrate(before, column, given.is_some()))?))
-            }
-            (None, namesake) => namesake.zip(given),
+        let earlier = || before.into_iter().chain(namesake);
+        let unused = given.filter(|expr| earlier().all(|old| old.migrated_by.as_ref() != Some(*expr)));
+        let migrated = match before.filter(|before| !keeps_meaning(before, column)) {
+            Some(before) => Some(unused.ok_or_else(|| needs_migrate(before, column, given.is_some()))?),
+            None => unused.filter(|_| namesake.is_some()),
         };
-        if let Some((before, expr)) = migrated {
+        if namesake.is_some() && given.is_some() && unused.is_none() {
+            // The expression stays spent, whichever column now has the name.
+            column.migrated_by = given.cloned();
+        }
+        if let Some(expr) = migrated {
             Conversion::new(expr, &old.columns, &column.data_type, time_zone)
                 .map_err(|error| error.within(settings.place("migrate")))?;
             expressions.insert(column.id, expr.clone());
             column.migrated_by = Some(expr.clone());
-            altered.insert(before.id);
+            earlier().for_each(|old| altered.insert(old.id));
+            namesake.into_iter().for_each(|_| filled.insert(column.id));
         }
     }
 
@@ -84,7 +89,7 @@ pub(crate) fn evolve(
     let relayout =
         old.layout != shape.layout || inputs.any(|id| expressions.contains_key(id) || retyped(*id));
     let migration = Migration { from: old.columns.clone(), expressions, time_zone };
-    Ok(Evolution { shape, migration, altered, relayout })
+    Ok(Evolution { shape, migration, altered, filled, relayout })
 }
 
 fn needs_migrate(before: &Column, now: &Column, used_before: bool) -> Error {

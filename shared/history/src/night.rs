@@ -144,9 +144,7 @@ fn migrate(
     evolution: Evolution,
     rules: &Rules<'_>,
 ) -> (Vec<DataFile>, Rewriting) {
-    let Evolution { shape, migration, altered, relayout } = evolution;
-    let gained: IdSet =
-        migration.expressions.keys().copied().filter(|id| old.column(*id).is_none()).collect();
+    let Evolution { shape, migration, altered, filled, relayout } = evolution;
     let sort = if relayout { rules.sort.to_vec() } else { Vec::new() };
     let mut rewriting = Rewriting::new(&shape, rules.key.first().copied()).migrating(migration, sort);
     let mut kept = Vec::new();
@@ -158,7 +156,7 @@ fn migrate(
             kept.push(file);
             continue;
         }
-        columns.add(&gained);
+        columns.add(&filled);
         let to = Destination { archived: file.archived, ..Destination::new(file.area, columns) };
         rewriting.add(Pick::all(source), to, (!moves).then_some(&file.partition));
     }

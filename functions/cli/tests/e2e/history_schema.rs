@@ -156,3 +156,28 @@ fn a_new_key_must_hold_across_the_history_and_then_finds_the_old_rows() {
         ["B|2 a|50 c|60 d|4", "a|1 b|2 c|3"]
     );
 }
+
+#[test]
+fn a_key_column_that_is_swapped_in_over_several_nights_is_filled_by_migrate() {
+    let scene = with_past(&["t"]);
+    scene.night("ALTER TABLE t ADD wide_id bigint; UPDATE t SET wide_id = id WHERE id < 4");
+    scene.db.execute(
+        "UPDATE t SET wide_id = id; ALTER TABLE t DROP id; ALTER TABLE t RENAME wide_id TO id;
+         ALTER TABLE t ADD PRIMARY KEY (id)",
+    );
+    scene.run_refusing(&[("t", &["is NULL", "migrate = { \"id\" = "])]);
+    scene.configure_table("t", &format!("{KEPT}migrate = {{ id = 'id' }}"));
+    assert_eq!(scene.run().count("t", "rows_replaced"), 0);
+    assert_eq!([scene.history("t", "id, v"), scene.saved("t", "id, v")], ["1|a 2|B 3|c 4|d", "2|b"]);
+}
+
+#[test]
+fn a_spent_migrate_does_not_convert_old_values_again_when_its_column_is_swapped() {
+    let scene = ledgers(&["t"]);
+    scene.configure_table("t", KEPT);
+    scene.night("ALTER TABLE t ADD price int DEFAULT 500");
+    scene.configure_table("t", &format!("{KEPT}migrate = {{ price = 'price * 0.01' }}"));
+    scene.night("DELETE FROM t WHERE id > 1; ALTER TABLE t ALTER price TYPE numeric(9,4) USING price * 0.01");
+    scene.night("ALTER TABLE t DROP price, ADD price numeric(9,4) DEFAULT 5");
+    assert_eq!(scene.history("t", "DISTINCT price, price_retired"), "5.0000|5.0000 -|5.0000");
+}

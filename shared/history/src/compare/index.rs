@@ -260,10 +260,19 @@ impl<'a> EntryMaker<'a> {
         else {
             return Ok(());
         };
-        let rows = if self.terms.rule == Rule::Unique { "rows of its history" } else { "rows" };
+        let name = quote(&column.source_name);
+        let (rows, cure) = match self.terms.rule {
+            Rule::Unique => (
+                "rows of its history",
+                format!(
+                    ". If it has just taken an older column's place and name, add migrate = {{ {:?} = {name:?} }}",
+                    column.source_name
+                ),
+            ),
+            _ => ("rows", String::new()),
+        };
         Err(Error::failed(format!(
-            "key column {} is NULL in some {rows}, so they cannot be told apart. Choose a key that every row has",
-            quote(&column.source_name)
+            "key column {name} is NULL in some {rows}, so they cannot be told apart. Choose a key that every row has{cure}"
         )))
     }
 }
