@@ -39,7 +39,7 @@ impl Lake {
 /// Listings hide what a killed process left half-written, so the folder itself has to go.
 pub(crate) async fn remove(folder: PathBuf) -> Result<()> {
     match tokio::fs::remove_dir_all(&folder).await {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
+        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
             Err(Error::passing(error).within(format!("removing {}", folder.display())))
         }
         _ => Ok(()),

@@ -99,7 +99,7 @@ impl From<object_store::Error> for Error {
 /// system's, among the causes.
 fn from_causes(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
     use std::io::ErrorKind::{
-        FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
+        FileTooLarge, InvalidFilename, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
     };
     std::iter::successors(Some(error), |cause| cause.source()).find_map(|cause| {
         if let Some(ours) = cause.downcast_ref::<Error>() {
@@ -110,6 +110,7 @@ fn from_causes(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
                 "The lake's disk is full: free some space and run again"
             }
             PermissionDenied | ReadOnlyFilesystem => "Let this user read and write the lake's folder",
+            InvalidFilename => "The name is too long for this file system: rename the table, or exclude it",
             _ => return None,
         };
         Some(Error::failed(error).advise(cure))

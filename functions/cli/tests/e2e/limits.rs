@@ -76,3 +76,13 @@ fn as_many_columns_as_postgres_allows_fit_with_history() {
     run_in_256_mb(&scene).ok();
     scene.assert_holds("longterm", "t", "ever");
 }
+
+#[test]
+fn a_name_too_long_for_a_folder_fails_its_table_alone() {
+    let (schema, name) = ("/".repeat(60), ".".repeat(60));
+    let scene = Scene::new(&format!(
+        "CREATE SCHEMA \"{schema}\"; CREATE TABLE \"{schema}\".\"{name}\" (id int); CREATE TABLE fine AS SELECT 1 AS id"
+    ));
+    scene.datapump(&["run"]).exits(1).says(&["1 written, 1 failed", "too long", "exclude"]);
+    scene.assert_holds("catalog", "fine", "fine");
+}
