@@ -294,13 +294,13 @@ Resources:
             - Effect: Allow
               Action: states:StartExecution
               Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
-            # `check` tries Glue in a database of its own.
+            # `check` tries Glue on tables of its own.
             - Effect: Allow
               Action: [glue:Get*, glue:CreateDatabase, glue:*Table, glue:*Partition]
               Resource:
                 - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
-                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/*_datapump_check
-                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/*_datapump_check/*
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/*_*
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/*_*/datapump_check_*
 
   Worker:
     Type: AWS::Serverless::Function

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod mishaps;
+mod publishing;
 mod runs;
 
 use std::path::{Path, PathBuf};
