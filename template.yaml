@@ -75,6 +75,24 @@ Parameters:
     Type: String
     Default: ""
     Description: The bucket of that workgroup's query results, if it sets one.
+  ExportsBucket:
+    Type: String
+    Default: ""
+    Description: The bucket of RDS snapshot exports, if the configuration names any.
+  ExportsPrefix:
+    Type: String
+    Default: exports
+    AllowedPattern: "[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*"
+    Description: The folder in that bucket that every cluster's `exports` lies in. Keep it apart from the lake.
+  StartsExports:
+    Type: String
+    Default: "false"
+    AllowedValues: ["false", "true"]
+    Description: true lets the stack start the exports that snapshots_of asks for.
+  ExportsKeyArn:
+    Type: String
+    Default: ""
+    Description: The KMS key of the exports. Empty makes one if the stack starts them.
   AlarmEmail:
     Type: String
     Default: ""
@@ -91,6 +109,11 @@ Rules:
     Assertions:
       - Assert: !Not [{ "Fn::Contains": [!Ref Subnets, ""] }]
         AssertDescription: WorkerImage needs Subnets and SecurityGroups.
+  ExportsNeedABucket:
+    RuleCondition: !Equals [!Ref StartsExports, "true"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ExportsBucket, ""]]
+        AssertDescription: StartsExports needs ExportsBucket.
 
 Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref Subnets], ""]]
@@ -102,6 +125,10 @@ Conditions:
   HasImage: !Not [!Equals [!Ref WorkerImage, ""]]
   AllOnFargate: !Equals [!Ref WorkerCompute, fargate]
   HasAthenaOutput: !Not [!Equals [!Ref AthenaOutputBucket, ""]]
+  ReadsExports: !Not [!Equals [!Ref ExportsBucket, ""]]
+  Exporting: !Equals [!Ref StartsExports, "true"]
+  HasExportsKey: !Not [!Equals [!Ref ExportsKeyArn, ""]]
+  MakesExportsKey: !And [!Condition Exporting, !Not [!Condition HasExportsKey]]
   HasEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
 
 Globals:
@@ -275,6 +302,94 @@ Resources:
                 - B: !If [MakesBucket, !Ref Bucket, !Ref ExistingBucket]
               - !If [HasAthenaOutput, !Sub "arn:${AWS::Partition}:s3:::${AthenaOutputBucket}/*", !Ref AWS::NoValue]
 
+  ExportsKey:
+    Type: AWS::KMS::Key
+    Condition: MakesExportsKey
+    # The exports outlive the stack, and cannot be read without it.
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      Description: !Sub The snapshot exports that ${AWS::StackName} starts
+      EnableKeyRotation: true
+
+  ExportFiles:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ReadsExports
+    Properties:
+      Description: Read the snapshot exports, and never change them
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: s3:ListBucket, Resource: !Sub "arn:${AWS::Partition}:s3:::${ExportsBucket}" }
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub arn:${AWS::Partition}:s3:::${ExportsBucket}/${ExportsPrefix}/*
+          - Effect: Allow
+            Action: rds:DescribeExportTasks
+            Resource: "*"
+          - !If
+            - MakesExportsKey
+            - { Effect: Allow, Action: kms:Decrypt, Resource: !GetAtt ExportsKey.Arn }
+            - !If [HasExportsKey, { Effect: Allow, Action: kms:Decrypt, Resource: !Ref ExportsKeyArn }, !Ref AWS::NoValue]
+
+  ExportRole:
+    Type: AWS::IAM::Role
+    Condition: Exporting
+    # The linter tries an empty bucket name, which ExportsNeedABucket rules out.
+    Metadata: { cfn-lint: { config: { ignore_checks: [W1031] } } }
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Principal: { Service: export.rds.amazonaws.com }, Action: sts:AssumeRole }
+      Policies:
+        - PolicyName: WriteExports
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:ListBucket, s3:GetBucketLocation]
+                Resource: !Sub "arn:${AWS::Partition}:s3:::${ExportsBucket}"
+              - Effect: Allow
+                Action: [s3:PutObject*, s3:GetObject*, s3:DeleteObject*]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${ExportsBucket}/${ExportsPrefix}/*
+
+  ExportStarts:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Exporting
+    Properties:
+      Description: Start the exports of automated snapshots
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [rds:DescribeDBSnapshots, rds:DescribeDBClusterSnapshots, rds:StartExportTask]
+            Resource: "*"
+          - { Effect: Allow, Action: iam:PassRole, Resource: !GetAtt ExportRole.Arn }
+          - Effect: Allow
+            Action: [kms:CreateGrant, kms:DescribeKey]
+            Resource: !If [HasExportsKey, !Ref ExportsKeyArn, !GetAtt ExportsKey.Arn]
+
+  # An automated snapshot was made, or an export failed or completed: of an instance, then of a cluster.
+  RdsEvents:
+    Type: AWS::Events::Rule
+    Condition: ReadsExports
+    Properties:
+      EventPattern:
+        source: [aws.rds]
+        detail:
+          EventID: [RDS-EVENT-0091, RDS-EVENT-0159, RDS-EVENT-0161, RDS-EVENT-0169, RDS-EVENT-0162, RDS-EVENT-0164]
+      Targets: [{ Id: planner, Arn: !GetAtt Planner.Arn }]
+
+  RdsEventsPermission:
+    Type: AWS::Lambda::Permission
+    Condition: ReadsExports
+    Properties:
+      FunctionName: !Ref Planner
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt RdsEvents.Arn
+
   Planner:
     Type: AWS::Serverless::Function
     Properties:
@@ -285,7 +400,11 @@ Resources:
         Variables:
           # Spelled out, since the state machine already depends on this function.
           DATAPUMP_STATE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}
+          DATAPUMP_EXPORT_ROLE: !If [Exporting, !GetAtt ExportRole.Arn, ""]
+          DATAPUMP_EXPORT_KEY: !If [MakesExportsKey, !GetAtt ExportsKey.Arn, !Ref ExportsKeyArn]
       Policies:
+        - !If [ReadsExports, !Ref ExportFiles, !Ref AWS::NoValue]
+        - !If [Exporting, !Ref ExportStarts, !Ref AWS::NoValue]
         - !Ref RunRecords
         - !Ref Manifests
         - !Ref Logins
@@ -308,7 +427,7 @@ Resources:
       FunctionName: !Sub ${AWS::StackName}-worker
       CodeUri: dist/worker/bootstrap.zip
       VpcConfig: !If [InVpc, { SubnetIds: !Ref Subnets, SecurityGroupIds: !Ref SecurityGroups }, !Ref AWS::NoValue]
-      Policies: [!Ref RunRecords, !Ref Files, !Ref Logins]
+      Policies: [!Ref RunRecords, !Ref Files, !Ref Logins, !If [ReadsExports, !Ref ExportFiles, !Ref AWS::NoValue]]
 
   Snapshot:
     Type: AWS::Serverless::Function
@@ -489,7 +608,7 @@ Resources:
             Principal: { Service: ecs-tasks.amazonaws.com }
             Action: sts:AssumeRole
             Condition: { StringEquals: { aws:SourceAccount: !Ref AWS::AccountId } }
-      ManagedPolicyArns: [!Ref RunRecords, !Ref Files, !Ref Logins]
+      ManagedPolicyArns: [!Ref RunRecords, !Ref Files, !Ref Logins, !If [ReadsExports, !Ref ExportFiles, !Ref AWS::NoValue]]
 
   WorkerLaunchRole:
     Type: AWS::IAM::Role
@@ -539,6 +658,24 @@ Resources:
       Namespace: AWS/States
       MetricName: ExecutionsFailed
       Dimensions: [{ Name: StateMachineArn, Value: !Ref StateMachine }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Alarms]
+
+  ExportFailed:
+    Type: AWS::CloudWatch::Alarm
+    Condition: ReadsExports
+    Properties:
+      AlarmDescription: !Sub >-
+        A snapshot export failed or could not start, so the lake gets no newer until the next one does.
+        The log group ${Log} names it. For RDS's own account: aws rds describe-export-tasks
+      Namespace: DataPump
+      MetricName: FailedExports
+      Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
       Statistic: Sum
       Period: 300
       EvaluationPeriods: 1

@@ -153,7 +153,7 @@ def export(request: Request) -> None:
         (root / name).write_text(json.dumps({"perTableStatus": some}, ensure_ascii=False), "utf-8")
 
     now = datetime.now(timezone.utc) + timedelta(seconds=1)
-    info = {
+    info: dict[str, object] = {
         "exportTaskIdentifier": request.id,
         "sourceArn": f"arn:aws:rds:us-east-1:111122223333:snapshot:{request.id}",
         "exportOnly": [],

@@ -2,6 +2,7 @@
 
 mod answer;
 mod event;
+mod exports;
 mod finalizer;
 mod frozen;
 mod metrics;

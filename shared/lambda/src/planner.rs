@@ -1,4 +1,4 @@
-//! The planner's events: the state machine's, and those that people and the schedule send.
+//! The planner's events: the state machine's, RDS's, and those that people and the schedule send.
 
 use datapump_aws::{shared_config, start_execution};
 use datapump_model::config::Config;
@@ -11,7 +11,7 @@ use serde_json::{Value, json, to_value};
 
 use crate::answer::{Answer, Place};
 use crate::event::{self, Input, malformed, run_token};
-use crate::{Deadline, frozen, stack, step};
+use crate::{Deadline, exports, frozen, stack, step};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
@@ -30,6 +30,9 @@ pub async fn planner(event: Value, deadline: Deadline) -> Result<Value> {
             }
             FromStateMachine::Step(place) => step::step(place, Role::Planner, &deadline).await?,
         })?);
+    }
+    if event["source"] == "aws.rds" {
+        return from_rds(&event).await;
     }
     let mut fields: serde_json::Map<String, Value> = event::parse(event)?;
     let asked: Vec<_> =
@@ -74,14 +77,31 @@ async fn run(input: &Input, deadline: &Deadline) -> Result<Value> {
         Some(time) => format!("{time}-{}", run_token(&serde_json::to_string(input)?)?),
         None => deadline.request_id.clone(),
     };
+    execute(&name, input).await
+}
+
+async fn from_rds(event: &Value) -> Result<Value> {
+    let (config, mut runs) = (config().await?, Vec::new());
+    for (cluster, exports) in exports::completed(&config, event).await? {
+        let name = format!("export-{}", run_token(&format!("{cluster} {exports:?}"))?);
+        // It names no export, so that tables with history take those that they missed.
+        runs.push(execute(&name, &Input { cluster: Some(cluster), ..Input::default() }).await?);
+    }
+    Ok(json!({ "runs": runs, "exports": exports::start_due(&config).await }))
+}
+
+async fn execute(name: &str, input: &Input) -> Result<Value> {
     let (machine, json) = (stack::required("DATAPUMP_STATE_MACHINE")?, serde_json::to_string(input)?);
-    let execution = start_execution(shared_config().await, &machine, &name, &json).await?;
+    let execution = start_execution(shared_config().await, &machine, name, &json).await?;
     tracing::info!(name, started = execution.is_some(), "a run was asked for");
     Ok(json!({ "started": execution.is_some(), "name": name, "execution": execution }))
 }
 
 async fn start(input: Input, execution: &str, time: Timestamp) -> Result<Answer> {
     let config = config().await?;
+    if input.scheduled.is_some() {
+        exports::start_due(&config).await;
+    }
     let origin = Origin { token: run_token(execution)?, time: input.scheduled.unwrap_or(time) };
     let cursor = stack::pump(config.clone()).await?.0.start_from(&origin, input.request()).await?;
     frozen::freeze(&cursor.run, config).await?;

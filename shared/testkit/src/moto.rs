@@ -1,4 +1,4 @@
-//! Stand-ins for Glue, Athena and Secrets Manager.
+//! Stand-ins for Glue, Athena, Secrets Manager and RDS.
 
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex};
@@ -40,10 +40,10 @@ impl Moto {
         &self.endpoint
     }
 
-    /// The three services' endpoints, to add to [`S3Server::env`] or [`crate::safe_aws_env`].
+    /// The services' endpoints, to add to [`S3Server::env`] or [`crate::safe_aws_env`].
     pub fn env(&self) -> BTreeMap<String, String> {
         let variable = |service| (format!("AWS_ENDPOINT_URL_{service}"), self.endpoint.clone());
-        ["GLUE", "ATHENA", "SECRETS_MANAGER"].map(variable).into()
+        ["GLUE", "ATHENA", "SECRETS_MANAGER", "RDS"].map(variable).into()
     }
 
     /// Makes a secret, or gives it a new value.

@@ -61,7 +61,16 @@ impl Stack {
     /// Any call to the stand-in, by boto3's names.
     #[track_caller]
     pub fn call(&self, service: &str, operation: &str, arguments: Value) -> Value {
-        let endpoint = S3Server::ministack().endpoint();
+        self.call_at(S3Server::ministack().endpoint(), service, operation, arguments)
+    }
+
+    #[track_caller]
+    pub fn call_moto(&self, service: &str, operation: &str, arguments: Value) -> Value {
+        self.call_at(Moto::shared().endpoint(), service, operation, arguments)
+    }
+
+    #[track_caller]
+    fn call_at(&self, endpoint: &str, service: &str, operation: &str, arguments: Value) -> Value {
         let request = json!({ "endpoint": endpoint, "service": service, "operation": operation, "arguments": arguments });
         let answer = self.client.lock().unwrap().ask(&request);
         answer.unwrap_or_else(|error| panic!("{error}"))

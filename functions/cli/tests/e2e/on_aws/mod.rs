@@ -1,6 +1,7 @@
 //! The template, the state machine and the functions' own binaries, on ministack and moto.
 
 mod bad_input;
+mod exports;
 mod mishaps;
 mod publishing;
 mod runs;
