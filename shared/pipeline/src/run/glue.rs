@@ -1,6 +1,7 @@
 //! One table's turn at Glue: looks, changes, and looks again, until it needs workers or time.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use chrono::TimeDelta;
@@ -28,7 +29,8 @@ pub(super) struct GlueCall<'a> {
     athena: &'a AthenaConfig,
     leave_nothing: bool,
     listed: Listed,
-    deadline: Timestamp,
+    /// Counted from the first turn, so that a slow listing cannot keep every call from working.
+    deadline: OnceLock<Timestamp>,
     requests: AtomicUsize,
 }
 
@@ -51,12 +53,14 @@ impl<'a> GlueCall<'a> {
             Error::failed("the run began with [athena], and the configuration no longer has it. Run again")
         })?;
         let listed = Listed::read(metastore, tables).await;
-        let (deadline, requests) = (pump.clock.now() + TIME_PER_CALL, AtomicUsize::new(0));
+        let (deadline, requests) = (OnceLock::new(), AtomicUsize::new(0));
         Ok(Self { pump, metastore, athena, leave_nothing, listed, deadline, requests })
     }
 
     fn is_spent(&self) -> bool {
-        self.requests.load(Ordering::Relaxed) >= REQUESTS_PER_CALL || self.pump.clock.now() >= self.deadline
+        let now = self.pump.clock.now();
+        self.requests.load(Ordering::Relaxed) >= REQUESTS_PER_CALL
+            || now >= *self.deadline.get_or_init(|| now + TIME_PER_CALL)
     }
 
     /// Gives the version of the manifest that the turn is for.
