@@ -6,6 +6,7 @@ It patches moto's internals, so moto's version is pinned.
 """
 
 import base64
+import itertools
 import json
 import re
 import sys
@@ -62,6 +63,11 @@ def mend_glue() -> None:
         with lock:
             return call(self)
 
+    def no_statistics(_: GlueResponse) -> ActionResult:
+        return ActionResult({"ColumnStatisticsList": [], "Errors": []})
+
+    for verb, owner in itertools.product(("get", "update"), ("table", "partition")):
+        setattr(GlueResponse, f"{verb}_column_statistics_for_{owner}", no_statistics)
     GlueResponse.call_action = call_action
     GlueResponse.batch_get_partition = batch_get_partition
     GlueResponse.update_table = update_table

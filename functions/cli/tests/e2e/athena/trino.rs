@@ -84,8 +84,7 @@ fn every_type_reads_as_postgres_holds_it() {
             .map(|(at, (name, value, text))| each(at, &format!("\"{name}\""), value, *text));
         all.collect::<Vec<_>>().join(", ")
     };
-    let values =
-        list(&|at, name, value, _| format!("CASE WHEN n % {} <> 3 THEN {value} END AS {name}", 2 + at));
+    let values = list(&|at, name, value, _| format!("(SELECT {value} WHERE n % {} <> 3) AS {name}", 2 + at));
     let rows = "generate_series(1, 6000) n, hashint8extended(n, 1) r";
     let served =
         Served::new(Moto::with_trino(), &format!("CREATE TABLE \"Ações\" AS SELECT {values} FROM {rows}"));
@@ -102,6 +101,8 @@ fn every_type_reads_as_postgres_holds_it() {
     let in_postgres = list(&|_, name, _, text| text.0.replace('$', name));
     let all = format!("SELECT {in_trino} FROM exact.{{db}}_catalog.acoes");
     served.assert_same(&all, &format!("SELECT {in_postgres} FROM \"Ações\""));
+    let types = "SELECT typeof(wide), typeof(amounts), typeof(moment), typeof(uuid) FROM {db}.acoes LIMIT 1";
+    served.assert_same(types, "SELECT 'decimal(38,10)', 'array(decimal(30,2))', 'timestamp(3)', 'varchar'");
     // Through the view, and with filters that Trino tests against our minimums and maximums.
     for filter in
         ["\"preço_médio\" = 'ação'", "wide < 0 AND price > 10", "day > DATE '9000-01-01'", "\"名前\" >= 'é'"]
