@@ -284,7 +284,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: [athena:GetWorkGroup, athena:StartQueryExecution, athena:GetQueryExecution]
+            Action: [athena:GetWorkGroup, athena:StartQueryExecution, athena:GetQueryExecution, athena:StopQueryExecution]
             Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${AthenaWorkGroup}
           - Effect: Allow
             Action: athena:GetDataCatalog
