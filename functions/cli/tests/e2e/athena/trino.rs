@@ -105,7 +105,7 @@ fn every_type_reads_as_postgres_holds_it() {
     served.assert_same(types, "SELECT 'decimal(38,10)', 'array(decimal(30,2))', 'timestamp(3)', 'varchar'");
     // Through the view, and with filters that Trino tests against our minimums and maximums.
     for filter in
-        ["\"preço_médio\" = 'ação'", "wide < 0 AND price > 10", "day > DATE '9000-01-01'", "\"名前\" >= 'é'"]
+        ["\"preço_médio\" = 'ação'", "wide < 0 AND price < -10", "day > DATE '9000-01-01'", "\"名前\" >= 'é'"]
     {
         let in_postgres = filter.replace("preço", "Preço").replace("'é'", "'é' COLLATE \"C\"");
         served.assert_same(
