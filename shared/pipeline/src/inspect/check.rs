@@ -41,8 +41,12 @@ impl Pump {
             {
                 findings.extend(self.check_athena(&cluster, &database).await);
                 let inspection = self.inspect(&cluster, &database, scope).await;
+                let what = match self.config.cluster(&cluster)?.exports {
+                    Some(_) => "list the newest export",
+                    None => "connect and share a snapshot",
+                };
                 findings.push(Finding::new(
-                    format!("cluster {cluster}, database {database}: connect and share a snapshot"),
+                    format!("cluster {cluster}, database {database}: {what}"),
                     &inspection,
                 ));
                 let Ok(mut inspection) = inspection else { continue };

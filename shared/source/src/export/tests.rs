@@ -1,13 +1,17 @@
 //! The parsers, against known values and random damage.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use chrono::{Datelike, NaiveDate};
+use datapump_model::Timestamp;
 use datapump_testkit::fastrand::Rng;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
 
 use super::metadata::{self, Info, TableList};
-use super::{hash, parse};
+use super::{Exports, Found, hash, parse};
 use crate::values::{Decimal, INFINITE_MICROS, Refusal};
 
 #[test]
@@ -116,6 +120,19 @@ fn values_that_trade_places_change_the_sum_of_hashes() {
     assert_ne!(sum([Some(1), Some(0)], [Some(""), Some("b")]), original);
     assert_ne!(sum([None, Some(1)], [Some(""), Some("b")]), original);
     assert_ne!(sum([Some(0), Some(1)], [None, Some("b")]), original);
+}
+
+#[tokio::test]
+async fn the_time_that_rds_tells_goes_before_the_metadatas() {
+    let store = Arc::new(InMemory::new());
+    let info = r#"{"status":"COMPLETE","snapshotTime":"in an unknown form"}"#;
+    for id in ["a", "b"] {
+        store.put(&format!("{id}/export_info_{id}.json").into(), info.into()).await.unwrap();
+    }
+    let times = HashMap::from([("a".to_owned(), Timestamp::UNIX_EPOCH)]);
+    let found = Exports::new(store, "memory").find(None, &times).await.unwrap();
+    assert!(matches!(&found[0].1, Found::Complete(export) if export.time == Timestamp::UNIX_EPOCH));
+    assert!(matches!(&found[1].1, Found::Damaged(error) if error.message.contains("snapshotTime")));
 }
 
 /// Cuts, repeats and replaces a few characters.
