@@ -16,7 +16,7 @@ IMAGE ?= datapump-worker
 CONFIG ?= datapump.toml
 
 .PHONY: lambda image deploy local
-.PHONY: help tools demo test test-athena lint bench
+.PHONY: help tools demo test test-athena lint bench audit soak planted dist
 
 help: ## List these commands
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -40,9 +40,10 @@ test-athena: ## Have Trino, as Athena's engine, read the lake through Glue (down
 	@$(SAFE_AWS) DATAPUMP_TEST_S3=minio cargo test $(WORKSPACE) --test e2e athena::trino -- --ignored $(ARGS)
 
 lint: ## Check formatting, lints and types
-	@$(INSTALL) linters page-linters readers cfn-lint asl-validator
+	@$(INSTALL) linters page-linters readers cfn-lint asl-validator cargo-deny
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
+	"$(TOOLS)/cargo-deny/bin/cargo-deny" --locked check bans licenses sources
 	"$(TOOLS)/linters/bin/ruff" format --check
 	"$(TOOLS)/linters/bin/ruff" check
 	"$(TOOLS)/linters/bin/mypy" --strict --python-executable "$(TOOLS)/readers/bin/python"
@@ -54,6 +55,20 @@ bench: ## Time a release build beside DuckDB (ARGS=--help shows the options)
 	@$(INSTALL) postgres readers tpch ministack
 	cargo build $(WORKSPACE) --bin datapump --release
 	@$(SAFE_AWS) $(PYTHON) -m bench $(ARGS)
+
+audit: ## Check the dependencies against published advisories
+	@$(INSTALL) cargo-deny
+	"$(TOOLS)/cargo-deny/bin/cargo-deny" --locked check advisories
+
+soak: ## Run the simulation on 10,000 seeds (SEEDS=FIRST..END)
+	DATAPUMP_SEEDS=$(or $(SEEDS),0..10000) cargo test $(WORKSPACE) --release --test e2e -- the_promises_hold --show-output
+
+planted: ## Plant faults in the code, one at a time, and require the tests to catch each
+	$(PYTHON) -m tools.planted
+
+dist: ## Pack the command, its manual and its completions into an archive in dist/
+	cargo build $(WORKSPACE) --bin datapump --release
+	$(PYTHON) -m tools.dist
 
 dist/rds-authorities.pem:
 	curl --fail --silent --show-error --create-dirs --remove-on-error --output $@ \

@@ -20,6 +20,7 @@ OLDEST_POSTGRES = 14
 FALLBACK_POSTGRES = "17"
 MINIO = "minio-server=2025.01.20"
 ASL_VALIDATOR = "asl-validator@4.0.0"
+CARGO_DENY = "cargo-deny=0.19.0"
 TRINO = "trino-server=434"
 NODE = "nodejs=22"
 PAGE_LINTERS = ["typescript@7.1.2", "@biomejs/biome@2.6.12"]
@@ -141,6 +142,9 @@ INSTALLERS: dict[str, Callable[[], None]] = {
     "chromium": chromium,
     "cfn-lint": lambda: virtual_environment("cfn-lint"),
     "asl-validator": lambda: node_packages("asl-validator", [ASL_VALIDATOR], "asl-validator"),
+    "cargo-deny": lambda: ensure(
+        "cargo-deny", CARGO_DENY, "cargo-deny", lambda folder: from_conda_forge(folder, [CARGO_DENY])
+    ),
     "cargo-lambda": lambda: virtual_environment("cargo-lambda"),
     "tpch": lambda: virtual_environment("tpch"),
 }

@@ -7,6 +7,7 @@ use datapump_lake::{Clock, Lake};
 use datapump_model::config::Config;
 use datapump_model::{Report, Result, Timestamp};
 use datapump_pipeline::{Budget, Capacity, Pump, Request};
+use datapump_testkit::MemoryGlue;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use tokio::runtime::Runtime;
@@ -32,12 +33,14 @@ pub struct InMemoryWorld {
     pub server: Arc<Server>,
     pub clock: Arc<dyn Clock>,
     pub config: Arc<Config>,
+    pub glue: Option<MemoryGlue>,
     capacity: Capacity,
 }
 
-pub fn config(story: &Story) -> Arc<Config> {
+fn config(story: &Story, has_athena: bool) -> Arc<Config> {
     let head = "lake = 's3://lake'\n[clusters.prod]\npostgres = ''\n[[table]]\ncluster = 'prod'\ndatabase = 'db'\nname = 't'\n";
-    Arc::new(Config::parse(&format!("{head}{}", story.toml())).unwrap())
+    let athena = if has_athena { "[athena]\nreader_grace = '90s'" } else { "" };
+    Arc::new(Config::parse(&format!("{head}{}{athena}", story.toml())).unwrap())
 }
 
 impl InMemoryWorld {
@@ -49,7 +52,15 @@ impl InMemoryWorld {
         let (budget, workers) = [(64 << 20, 1), (64 << 20, 2), (4 << 10, 2)][seed as usize % 3];
         let (server, capacity) =
             (Server::new(tables, clock.clone()), Capacity { budget: Budget(budget), workers });
-        Self { runtime, store: Arc::default(), server, clock, config: config(&Story::new(seed)), capacity }
+        Self {
+            runtime,
+            store: Arc::default(),
+            server,
+            clock,
+            config: config(&Story::new(seed), false),
+            glue: None,
+            capacity,
+        }
     }
 
     pub fn pump(&self, store: Arc<dyn ObjectStore>) -> Pump {
@@ -59,7 +70,8 @@ impl InMemoryWorld {
             self.server.clone(),
             self.capacity,
         );
-        Pump { clock: self.clock.clone(), process: None, ..pump }
+        let metastore = self.glue.clone().map(|glue| Arc::new(glue) as _);
+        Pump { metastore, clock: self.clock.clone(), process: None, ..pump }
     }
 
     /// Starts an hour after whatever came before, so the lease of a run that died has lapsed.
@@ -74,7 +86,7 @@ impl InMemoryWorld {
 impl World for InMemoryWorld {
     fn follow(&mut self, story: &mut Story) {
         *self.server.heap.lock().unwrap() = story.heap.clone();
-        self.config = config(story);
+        self.config = config(story, self.glue.is_some());
     }
 
     fn run(&mut self, request: Request) -> Report {

@@ -3,12 +3,14 @@
 //! `DATAPUMP_SEEDS=FIRST..END` runs other seeds than those of CI.
 
 mod each_fault;
+mod luck;
 mod memory;
 mod model;
 mod observed;
 mod referee;
 mod server;
 mod simulation;
+mod slow_glue;
 mod story;
 
 use std::ops::Range;

@@ -138,6 +138,12 @@ impl Model {
         }
     }
 
+    pub fn erase(&mut self, key: Option<i64>) {
+        self.longterm.retain(|(row, _)| row[&ID] != key);
+        let saved = self.overrides.values_mut().chain(self.replacements.values_mut());
+        saved.chain([&mut self.catalog]).for_each(|rows| rows.retain(|row| row[&ID] != key));
+    }
+
     fn record(&mut self, id: &str, saved: Vec<Row>, replacers: Vec<Row>) {
         for (rows, by_export) in [(saved, &mut self.overrides), (replacers, &mut self.replacements)] {
             if !rows.is_empty() {

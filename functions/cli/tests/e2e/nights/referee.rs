@@ -1,11 +1,12 @@
 //! Watches a simulated lake and checks the promises after every change to it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use datapump_lake::glue::GlueName;
 use datapump_lake::{Lake, Table};
 use datapump_model::{Area, Manifest};
-use datapump_testkit::{Operation, Verb};
+use datapump_testkit::{MemoryGlue, Operation, Verb};
 use futures::executor::block_on;
 use object_store::ObjectStore;
 
@@ -18,6 +19,7 @@ use super::server::{Server, table_id};
 pub enum Intent {
     Export { id: String, settings: Settings },
     Restore { id: String, export: String },
+    Erase { key: Option<i64> },
 }
 
 pub struct Referee {
@@ -30,16 +32,33 @@ pub struct Referee {
     /// Every row version that `longterm/` or its overrides have shown.
     shown: Vec<Row>,
     erased: BTreeSet<Option<i64>>,
+    /// The file names of each partition of each manifest.
+    whole_partitions: BTreeSet<BTreeSet<String>>,
+    glue: Option<MemoryGlue>,
+    has_view: bool,
     lake: Lake,
     observer: Observer,
     server: Arc<Server>,
 }
 
 impl Referee {
-    pub fn new(store: Arc<dyn ObjectStore>, server: Arc<Server>) -> Self {
+    pub fn new(store: Arc<dyn ObjectStore>, server: Arc<Server>, glue: Option<MemoryGlue>) -> Self {
         let (lake, observer) = (Lake::on_store(store.clone(), "s3://lake"), Observer::new(store));
-        let (model, intents, twin, shown, erased) = Default::default();
-        Self { model, intents, commits: 0, twin, shown, erased, lake, observer, server }
+        let (model, intents, twin, shown, erased, whole_partitions, has_view) = Default::default();
+        Self {
+            model,
+            intents,
+            commits: 0,
+            twin,
+            shown,
+            erased,
+            whole_partitions,
+            glue,
+            has_view,
+            lake,
+            observer,
+            server,
+        }
     }
 
     pub fn after(&mut self, operation: &Operation) {
@@ -61,8 +80,29 @@ impl Referee {
         if matters && path.contains("db.t/") {
             assert_eq!(self.readable("t"), Areas::of(&self.model), "what a reader gets after {operation:?}");
         }
+        if path.contains("db.t/") && !path.contains("/staging/") {
+            self.check_athena();
+        }
         if matters && path.contains("db.twin/") {
             assert_eq!(self.readable("twin"), Areas::new([("catalog".to_owned(), self.twin.clone())]));
+        }
+    }
+
+    /// The view answers once it exists, and Glue points only at whole partitions.
+    pub fn check_athena(&mut self) {
+        let Some(glue) = &self.glue else { return };
+        let view = glue.view(&GlueName { database: "prod_db".to_owned(), table: "t".to_owned() });
+        assert!(view.is_some() || !self.has_view, "the view is gone");
+        self.has_view = view.inspect(|view| _ = glue.resolve(view).unwrap()).is_some();
+        let tables = glue.names().into_iter().filter(|name| !name.table.starts_with("twin"));
+        for location in tables.flat_map(|name| glue.locations(&name).unwrap_or_default().into_values()) {
+            let paths = self.observer.paths(location.trim_start_matches("s3://lake/"));
+            let names: BTreeSet<String> =
+                paths.iter().map(|path| path.rsplit('/').next().unwrap().to_owned()).collect();
+            assert!(
+                self.whole_partitions.contains(&names),
+                "Glue points at {location}, which holds {names:?}"
+            );
         }
     }
 
@@ -75,9 +115,18 @@ impl Referee {
         }
         self.commits += 1;
         assert_eq!(manifest.version, self.commits, "two runs committed the same version");
+        let mut partitions = BTreeMap::<_, BTreeSet<String>>::new();
+        for file in block_on(self.lake.readable(&manifest.table)).unwrap().unwrap().contents.files {
+            partitions.entry((file.area, file.partition)).or_default().extend(file.name);
+        }
+        self.whole_partitions.extend(partitions.into_values());
         match self.intents[&manifest.run].clone() {
             Intent::Export { id, settings } => assert!(self.model.take_export(&id, &rows(), settings)),
             Intent::Restore { id, export } => self.model.restore(&id, &export),
+            Intent::Erase { key } => {
+                self.model.erase(key);
+                self.erased.insert(key);
+            }
         }
     }
 

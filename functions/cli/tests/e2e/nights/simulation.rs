@@ -1,40 +1,33 @@
-//! Runs and restores that race over a faulty store, in virtual time.
+//! Runs, restores and erases that race over a faulty store and Glue, in virtual time.
 //!
 //! Every function call is a process of its own that may freeze for longer than a lease, die, be
 //! repeated, or wake up long after its caller gave up on it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use datapump_model::{Kind, Result};
-use datapump_pipeline::{Cursor, Pump, Request, Step};
+use datapump_pipeline::{Command, Cursor, Pump, Request, Scope, Step};
 use datapump_testkit::fastrand::Rng;
-use datapump_testkit::{Fault, FaultyStore};
+use datapump_testkit::{FaultyStore, MemoryGlue};
 use futures::future::{join_all, select_all};
 use object_store::throttle::{ThrottleConfig, ThrottledStore};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
+use super::luck::{Counts, Luck};
 use super::memory::InMemoryWorld;
+use super::model::ID;
 use super::observed::Areas;
 use super::referee::{Intent, Referee};
+use super::server::table_id;
+use super::slow_glue::SlowGlue;
 use super::story::Story;
 use super::{World, export, restore, seeds};
 
 const FUNCTION_TIMEOUT: Duration = Duration::from_mins(15);
 const COMMANDS: u64 = 6;
-
-#[derive(Debug, Default)]
-struct Counts {
-    operations: AtomicU64,
-    faults: AtomicU64,
-    freezes: AtomicU64,
-    repeats: AtomicU64,
-    commits: AtomicU64,
-    turned_away: AtomicU64,
-    cut_short: AtomicU64,
-}
 
 /// One command, and the processes that it calls.
 #[derive(Clone)]
@@ -43,6 +36,8 @@ struct Caller {
     rng: Arc<Mutex<Rng>>,
     referee: Arc<Mutex<Referee>>,
     counts: Arc<Counts>,
+    glue: Option<MemoryGlue>,
+    may_freeze: bool,
     /// Every process, so that one that broke a promise is noticed even if nobody waits for it.
     processes: Arc<Mutex<Vec<JoinHandle<()>>>>,
 }
@@ -54,38 +49,23 @@ impl Caller {
 
     fn new_process(&self) -> Pump {
         let slow = Arc::new(ThrottledStore::new(self.pump.lake.store().clone(), ThrottleConfig::default()));
-        let (pace, counts, referee) = (slow.clone(), self.counts.clone(), self.referee.clone());
-        let (mut rng, mut frozen_until) = (self.rng.lock().unwrap().fork(), Instant::now());
+        let luck = Luck::new(self.rng.lock().unwrap().fork(), self.counts.clone(), self.may_freeze);
+        let (luck, pace, referee) = (Arc::new(Mutex::new(luck)), slow.clone(), self.referee.clone());
+        let glue =
+            self.glue.clone().map(|glue| SlowGlue { glue, luck: luck.clone(), referee: referee.clone() });
         let faulty = FaultyStore::new(slow, move |operation| {
-            counts.operations.fetch_add(1, Relaxed);
-            // Most of what can go wrong hangs on the operations that change a table.
-            let odds = if operation.verb.mutates() && !operation.path.as_ref().contains("/runs/") {
-                250
-            } else {
-                4000
-            };
-            if rng.u32(..odds) == 0 {
-                counts.freezes.fetch_add(1, Relaxed);
-                frozen_until = Instant::now() + Duration::from_mins(rng.u64(11..60));
-            }
-            let wait = frozen_until.saturating_duration_since(Instant::now())
-                + Duration::from_millis(rng.u64(1..60));
+            let changes_a_table = operation.verb.mutates() && !operation.path.as_ref().contains("/runs/");
+            let (wait, fault) = luck.lock().unwrap().draw(changes_a_table);
             pace.config_mut(|config| {
                 (config.wait_get_per_call, config.wait_put_per_call, config.wait_delete_per_call) =
                     (wait, wait, wait);
                 (config.wait_list_per_call, config.wait_list_with_delimiter_per_call) = (wait, wait);
             });
-            let fault = match rng.u32(..odds) {
-                0 => Fault::Crash,
-                1..5 => Fault::FailBefore,
-                5..9 => Fault::FailAfter,
-                _ => return Fault::Pass,
-            };
-            counts.faults.fetch_add(1, Relaxed);
             fault
         });
         let store = faulty.after_mutation(move |operation| referee.lock().unwrap().after(operation));
-        Pump { lake: datapump_lake::Lake::on_store(Arc::new(store), "s3://lake"), ..self.pump.clone() }
+        let lake = datapump_lake::Lake::on_store(Arc::new(store), "s3://lake");
+        Pump { lake, metastore: glue.map(|glue| Arc::new(glue) as _), ..self.pump.clone() }
     }
 
     /// Calls a function, sometimes twice. None if no answer came in time; the process goes on regardless.
@@ -166,6 +146,13 @@ fn next_export(story: &mut Story, referee: &Referee, id: String) -> (Request, In
 }
 
 fn next_command(story: &mut Story, referee: &Referee, number: u64) -> (Request, Intent) {
+    let known = story.rng.choice(&referee.model.longterm).map(|(row, _)| row[&ID]);
+    if let Some(key) = known.filter(|_| story.rng.u8(..6) == 0) {
+        let condition = format!("c0 = {}", key.unwrap());
+        let command = Command::Erase { condition, columns: Vec::new(), execute: true };
+        let scope = Scope { cluster: None, tables: vec!["db.t".to_owned()] };
+        return (Request { command, scope, ..Request::default() }, Intent::Erase { key });
+    }
     let saved = story.rng.choice(referee.model.overrides.keys().collect::<Vec<_>>()).cloned();
     match saved.filter(|_| story.heap.has_primary_key && story.rng.bool()) {
         Some(export) => {
@@ -181,7 +168,13 @@ fn simulate(seed: u64, counts: &Arc<Counts>) -> Vec<String> {
     println!("seed {seed}");
     datapump_model::seed_tokens(seed);
     let (mut story, mut world) = (Story::new(seed), InMemoryWorld::new(seed, &["broken", "t", "twin"]));
-    let referee = Arc::new(Mutex::new(Referee::new(world.store.clone(), world.server.clone())));
+    // Glue cannot refuse a write that was sent before a freeze, so Athena's readers are promised
+    // whole partitions only where nothing freezes. Elsewhere the next run must put Glue right.
+    let (has_athena, may_freeze) =
+        [(false, true), (true, true), (true, false), (false, true)][seed as usize / 2 % 4];
+    world.glue = has_athena.then(MemoryGlue::default);
+    let watched = world.glue.clone().filter(|_| !may_freeze);
+    let referee = Arc::new(Mutex::new(Referee::new(world.store.clone(), world.server.clone(), watched)));
     let processes = Arc::<Mutex<Vec<_>>>::default();
     for number in 0..COMMANDS {
         story.go_on();
@@ -194,6 +187,8 @@ fn simulate(seed: u64, counts: &Arc<Counts>) -> Vec<String> {
             rng,
             referee: referee.clone(),
             counts: counts.clone(),
+            glue: world.glue.clone(),
+            may_freeze,
             processes: processes.clone(),
         };
         processes.lock().unwrap().push(world.runtime.spawn(caller.command(request, intent)));
@@ -222,7 +217,11 @@ fn settle(story: &mut Story, world: &mut InMemoryWorld, referee: &Arc<Mutex<Refe
             let pump = world.pump(Arc::new(store));
             let cursor = pump.start(request).await.unwrap();
             referee.lock().unwrap().intents.insert(cursor.run.clone(), intent);
-            pump.drive(cursor).await.unwrap()
+            let report = pump.drive(cursor).await.unwrap();
+            if let Some(table) = pump.lake.readable(&table_id("t")).await.unwrap() {
+                assert_eq!(pump.glue_differences(&table).await.unwrap(), [""; 0], "{report:#?}");
+            }
+            report
         });
         let failed: Vec<_> =
             report.tables.iter().filter(|table| table.error.is_some()).map(|table| &table.table).collect();

@@ -1,0 +1,74 @@
+//! A lake written by a release must open, whole, in every later one, and take further exports.
+
+use std::path::{Path, PathBuf};
+
+use datapump_testkit::Database;
+
+use crate::scene::{BY_MONTH, Scene, files_under};
+
+const FIRST_NIGHT: &str = "
+    CREATE TABLE pagamentos (id int PRIMARY KEY, payment_date date, amount numeric(12,2), note text, tags text[]);
+    INSERT INTO pagamentos SELECT n, date '2023-12-31' + n, n * 1.25, 'n' || n, ARRAY['a', NULL] FROM generate_series(1, 90) n;
+    CREATE TABLE moedas AS SELECT unnest(ARRAY['BRL', 'EUR']) AS code";
+
+/// A whole and a half purge, a replaced row, and a retired column.
+const SECOND_NIGHT: &str = "
+    DELETE FROM pagamentos WHERE id <= 45;
+    UPDATE pagamentos SET amount = 0 WHERE id = 80;
+    ALTER TABLE pagamentos DROP note";
+
+fn fixture(format: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/lakes/format-{format}"))
+}
+
+fn scene() -> Scene {
+    let scene = Scene::with(Database::named("loja"), None, FIRST_NIGHT);
+    scene
+        .configure_table("pagamentos", &format!("{BY_MONTH}keep_history = true\nupdate_changed_rows = true"));
+    scene
+}
+
+fn copy_lake(from: &Path, to: &Path) {
+    for (path, bytes) in
+        files_under(from).into_iter().filter(|(path, _)| !path.starts_with("_datapump/leases/"))
+    {
+        std::fs::create_dir_all(to.join(&path).parent().unwrap()).unwrap();
+        std::fs::write(to.join(path), bytes).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "writes the fixture of a new lake format; run it once, when that format is released"]
+fn write_the_fixture() {
+    let (scene, fixture) = (scene(), fixture(datapump_model::FORMAT));
+    assert!(!fixture.exists(), "a released fixture never changes");
+    scene.datapump(&["run", "--export", "first"]).ok();
+    scene.db.execute(SECOND_NIGHT);
+    scene.datapump(&["run", "--export", "second"]).ok();
+    copy_lake(&scene.lake(), &fixture);
+}
+
+#[test]
+fn a_lake_of_format_1_opens_and_goes_on() {
+    let scene = scene();
+    scene.db.execute(SECOND_NIGHT);
+    copy_lake(&fixture(1), &scene.lake());
+    let history = "SELECT count(*), sum(amount), count(note), max(note) FROM {db}_longterm.pagamentos";
+    assert_eq!(scene.query(history), ["90,5018.75,89,n90"]);
+    assert_eq!(
+        scene.query("SELECT export, id, amount, note FROM {db}_overrides.pagamentos"),
+        ["second,80,100.00,n80"]
+    );
+    scene.assert_holds("direct", "pagamentos", "pagamentos");
+    scene.datapump(&["verify"]).ok();
+
+    scene.db.execute(
+        "INSERT INTO pagamentos VALUES (3, '2024-03-31', 1, NULL); DELETE FROM pagamentos WHERE id = 46",
+    );
+    let report = scene.run().table("pagamentos");
+    assert_eq!((&report["rows_replaced"], &report["rows_archived"]), (&1.into(), &1.into()));
+    scene.datapump(&["restore", "--export", "second", "--execute"]).ok();
+    assert_eq!(scene.query(history), ["90,5116.00,89,n90"]);
+    scene.assert_holds("catalog", "moedas", "moedas");
+    scene.datapump(&["verify"]).ok();
+}

@@ -1,0 +1,80 @@
+"""Plants faults in the code, one at a time, and requires the simulation to catch each."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from tools.paths import REPOSITORY
+
+TEST = ["cargo", "test", "--workspace", "--test", "e2e", "--quiet"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    path: str
+    sound: str
+    faulty: str
+
+
+FAULTS = [
+    Fault(
+        "deleting before copying",
+        "shared/pipeline/src/run/publish.rs",
+        "if !drift.copies.is_empty() {\n            return Self::copy(drift.copies);",
+        "if !drift.copies.is_empty() && !drift.retired.is_empty() {\n"
+        "return Self::Again(delete_ops(&drift.retired, Vec::new()));\n"
+        "} else if !drift.copies.is_empty() { return Self::copy(drift.copies);",
+    ),
+    Fault(
+        "a commit that overwrites",
+        "shared/lake/src/chain.rs",
+        "if self.create(&manifest_path(&manifest.table, manifest.version), &manifest).await? {",
+        "if self.write(&manifest_path(&manifest.table, manifest.version), &manifest).await.map(|()| true)? {",
+    ),
+    Fault(
+        "clearing the staging of a run that has not lost",
+        "shared/lake/src/drift.rs",
+        "|version: u64| version <= manifest.version)",
+        "|version: u64| version <= manifest.version + 1)",
+    ),
+    Fault(
+        "replacing a live row without saving it",
+        "shared/history/src/settle.rs",
+        "self.save(Pick::only(source.clone(), &marks, &[Mark::Replaced]));",
+        "",
+    ),
+    Fault(
+        "missing the rows deleted from a page range",
+        "shared/pipeline/src/table/refresh.rs",
+        "record.rows == *rows",
+        "record.rows >= *rows",
+    ),
+]
+
+
+def is_caught(fault: Fault) -> bool:
+    file = REPOSITORY / fault.path
+    sound = file.read_text()
+    if sound.count(fault.sound) != 1:
+        sys.exit(f"{fault.path} no longer has the place for {fault.name!r}: update {__file__}")
+    try:
+        file.write_text(sound.replace(fault.sound, fault.faulty))
+        # Built apart, so that a fault that does not compile is not taken for one that was caught.
+        subprocess.run([*TEST, "--no-run"], cwd=REPOSITORY, check=True)
+        tested = subprocess.run([*TEST, "the_promises_hold"], cwd=REPOSITORY, capture_output=True, text=True)
+    finally:
+        file.write_text(sound)
+    lines = tested.stdout.splitlines()
+    first = next((number for number, line in enumerate(lines) if "panicked" in line), None)
+    print(f"{fault.name}: " + ("NOT CAUGHT" if first is None else f"caught: {lines[first + 1][:110]}"), flush=True)
+    return tested.returncode != 0
+
+
+def main() -> None:
+    missed = [fault for fault in FAULTS if not is_caught(fault)]
+    sys.exit(1 if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
