@@ -154,6 +154,25 @@ export const en = {
   canUndo: "What makes way is saved too, so this can be undone.",
   restored: (/** @type {number} */ n) => `Restored ${plural(n, "row", "rows")}.`,
 
+  lastVerification: "Last verification",
+  neverVerified: "Never verified. Run “datapump verify”.",
+  sound: "Sound",
+  problemCount: (/** @type {number} */ n) => plural(n, "problem", "problems"),
+  filesRead: (/** @type {number} */ n) => `${plural(n, "file", "files")} read`,
+  withSource: "compared with the database",
+  safeToPurge: "Safe to purge",
+  upToRows: (/** @type {number} */ n) => `Up to ${plural(n, "row", "rows")}`,
+  purgeHint: "History holds them as of the last copy. “datapump purge” proves each one before it deletes it.",
+  notPurgeable: "Nothing: a purge needs a history that has a key and keeps deleted rows.",
+  health: {
+    ok: "Copied",
+    removed: "Left the database",
+    stale: "Stale",
+    old: "Old",
+    unsound: "Unsound",
+    failing: "Failing",
+  },
+
   /** @type {Wording<AdviceDetails>} */
   advice: {
     fine_before_coarse: ({ fine, coarse }) =>

@@ -72,7 +72,7 @@ async function restore(request, progress) {
 }
 
 /** @param {LakeTable} table */
-async function details({ id, name }) {
+async function details({ id, table: name }) {
   const [changes, said] = [slot("stack"), h("div", { role: "status" })];
   const showChanges = () => changes.show(() => changesOf(id, exports.value));
   const exports = h("select", { onchange: () => void showChanges() });
@@ -107,8 +107,8 @@ async function details({ id, name }) {
 }
 
 export async function overridesView() {
-  const tables = (await ask("lake", null)).filter((table) => table.totals.overrides);
+  const tables = (await ask("lake", null)).filter((table) => table.areas.overrides);
   if (tables.length === 0)
     return h("div", "work narrow", heading(t.overrides, t.overridesHint), empty(t.noOverrides));
-  return browse(tables, (table) => t.rows(table.totals.overrides?.rows ?? 0), details);
+  return browse(tables, (table) => t.rows(table.areas.overrides?.rows ?? 0), details);
 }

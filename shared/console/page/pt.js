@@ -159,6 +159,26 @@ export const pt = {
   canUndo: "O que sair também é salvo, então é possível desfazer.",
   restored: (n) => `${plural(n, "linha restaurada", "linhas restauradas")}.`,
 
+  lastVerification: "Última verificação",
+  neverVerified: "Nunca verificada. Execute “datapump verify”.",
+  sound: "Íntegra",
+  problemCount: (n) => plural(n, "problema", "problemas"),
+  filesRead: (n) => plural(n, "arquivo lido", "arquivos lidos"),
+  withSource: "comparada com o banco",
+  safeToPurge: "Seguro para expurgar",
+  upToRows: (n) => `Até ${plural(n, "linha", "linhas")}`,
+  purgeHint:
+    "O histórico as guarda como na última cópia. “datapump purge” comprova cada uma antes de apagá-la.",
+  notPurgeable: "Nada: o expurgo exige um histórico com chave e que guarde as linhas apagadas.",
+  health: {
+    ok: "Copiada",
+    removed: "Saiu do banco",
+    stale: "Defasada",
+    old: "Antiga",
+    unsound: "Com problemas",
+    failing: "Falhando",
+  },
+
   advice: {
     fine_before_coarse: ({ fine, coarse }) =>
       `${fine} vem antes de ${coarse}, que é mais amplo, e espalha cada ${coarse} por muitos diretórios. Ponha ${coarse} primeiro.`,

@@ -6,13 +6,18 @@ import { h } from "./dom.js";
 import { age, count, moment, size } from "./format.js";
 import { figure } from "./preview.js";
 import { t } from "./text.js";
-import { empty, grid, heading, picker, problem, slot } from "./widgets.js";
+import { badge, empty, grid, heading, picker, problem, slot } from "./widgets.js";
 
 /** @type {AreaName[]} */
 const AREAS = ["catalog", "direct", "longterm", "archived", "overrides"];
 
+const TONES = { ok: "good", removed: "", stale: "warn", old: "warn", unsound: "bad", failing: "bad" };
+
+/** @param {LakeTable} table */
+const isTroubled = (table) => TONES[table.status] === "bad";
+
 /**
- * A list of the lake's tables beside the one that is picked, at first the largest.
+ * A list of the lake's tables beside the one that is picked, at first a troubled one or the largest.
  * @param {LakeTable[]} tables
  * @param {(table: LakeTable) => string} detail
  * @param {(table: LakeTable) => Promise<Child>} render
@@ -21,11 +26,11 @@ export function browse(tables, detail, render) {
   const work = slot("work");
   const hasClusters = new Set(tables.map((table) => table.id.cluster)).size > 1;
   const choices = tables
-    .toSorted((a, b) => Number(!a.error) - Number(!b.error) || bytesOf(b) - bytesOf(a))
+    .toSorted((a, b) => Number(isTroubled(b)) - Number(isTroubled(a)) || bytesOf(b) - bytesOf(a))
     .map((table, at) => ({
-      name: hasClusters ? `${table.id.cluster}/${table.name}` : table.name,
+      name: hasClusters ? `${table.id.cluster}/${table.table}` : table.table,
       detail: detail(table),
-      mark: table.error && h("span", { class: "dot bad", title: t.failed }),
+      mark: isTroubled(table) && h("span", { class: "dot bad", title: t.health[table.status] }),
       isChosen: at === 0,
       choose: () => work.show(() => render(table)),
     }));
@@ -34,12 +39,36 @@ export function browse(tables, detail, render) {
 }
 
 /** @param {LakeTable} table */
-const bytesOf = ({ totals }) =>
+const bytesOf = ({ areas: totals }) =>
   AREAS.reduce((sum, area) => sum + (area === "archived" ? 0 : (totals[area]?.bytes ?? 0)), 0);
 
 /** @param {LakeTable} table */
+function verificationOf({ verification }) {
+  const title = h("h3", {}, t.lastVerification);
+  if (!verification) return h("section", "card", title, h("p", "hint", t.neverVerified));
+  const problems = Object.values(verification.problems).reduce((sum, number) => sum + number, 0);
+  const verdict = problems > 0 ? badge(t.problemCount(problems), "bad") : badge(t.sound, "good");
+  const facts = [
+    moment(verification.at),
+    t.filesRead(verification.files),
+    verification.with_source && t.withSource,
+  ];
+  const when = h("div", "actions", h("h2", {}, age(verification.at)), verdict);
+  return h("section", "card", title, when, h("p", "hint", facts.filter(Boolean).join(" · ")));
+}
+
+/** @param {LakeTable} table */
+function purgeOf({ purgeable_rows: rows }) {
+  const content =
+    rows === null
+      ? h("p", "hint", t.notPurgeable)
+      : [h("h2", {}, t.upToRows(rows)), h("p", "hint", t.purgeHint)];
+  return h("section", "card", h("h3", {}, t.safeToPurge), content);
+}
+
+/** @param {LakeTable} table */
 async function details(table) {
-  const { id, time, totals } = table;
+  const { id, snapshot_time: time, areas: totals } = table;
   const contents = AREAS.some((area) => totals[area]) ? await ask("contents", { table: id }) : null;
   const areas = AREAS.flatMap((area) => {
     const total = totals[area];
@@ -55,8 +84,8 @@ async function details(table) {
     figure(size(bytesOf(table)), t.sizeHeading),
   ];
   return [
-    heading(table.name, id.cluster),
-    table.error && problem(table.error),
+    heading(table.table, id.cluster, badge(t.health[table.status], TONES[table.status])),
+    table.error && problem({ message: table.error }),
     contents && [
       h(
         "section",
@@ -64,6 +93,7 @@ async function details(table) {
         h("div", "figures", figures),
         contents.bars[0]?.first && chart(contents.bars, t.rows),
       ),
+      h("div", "proof", verificationOf(table), purgeOf(table)),
       h("section", "card", grid([t.area, t.rowsHeading, t.partitions, t.files, t.sizeHeading], 1, areas)),
     ],
   ];
@@ -75,7 +105,8 @@ export async function tablesView() {
     return h("div", "work narrow", heading(t.tables, t.tablesHint), empty(t.emptyLake));
   return browse(
     tables,
-    (table) => [size(bytesOf(table)), table.time && age(table.time)].filter(Boolean).join(" · "),
+    (table) =>
+      [size(bytesOf(table)), table.snapshot_time && age(table.snapshot_time)].filter(Boolean).join(" · "),
     details,
   );
 }

@@ -91,12 +91,17 @@ type Preview = { estimate: Estimate | null; problems: Problem[] };
 type AreaName = "catalog" | "direct" | "longterm" | "archived" | "overrides";
 type Totals = { rows: number; bytes: number; files: number; partitions: number };
 
+type Health = "ok" | "removed" | "stale" | "old" | "unsound" | "failing";
+
 type LakeTable = {
   id: TableId;
-  name: string;
-  time?: string | null;
-  totals: Partial<Record<AreaName, Totals>>;
-  error?: Failure;
+  table: string;
+  status: Health;
+  snapshot_time: string | null;
+  areas: Partial<Record<AreaName, Totals>>;
+  purgeable_rows: number | null;
+  verification: { at: string; with_source: boolean; files: number; problems: Record<string, number> } | null;
+  error: string | null;
 };
 
 type ValueChange = { key: string; column: string; old: string | null; new: string | null };

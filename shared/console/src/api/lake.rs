@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use arrow::array::AsArray;
 use axum::Json;
 use axum::extract::State;
-use datapump_model::{Area, Error, Manifest, TableId};
+use datapump_model::{Area, Error, TableId};
+use datapump_pipeline::Scope;
+use datapump_pipeline::status::TableStatus;
 use futures::TryStreamExt;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Answer, Shared, only};
@@ -16,15 +18,18 @@ use crate::bars::bars;
 /// `datapump overrides` prints them all.
 const MOST_CHANGES: usize = 500;
 
+#[derive(Serialize)]
+struct Entry {
+    id: Option<TableId>,
+    #[serde(flatten)]
+    status: TableStatus,
+}
+
 pub async fn tables(State(app): Shared) -> Answer {
-    let pump = app.pump().await?;
-    let (manifests, unreadable) = pump.lake.heads(pump.lake.table_ids().await?.into_iter().collect()).await?;
-    let entry = |manifest: &Manifest| {
-        let (id, time) = (&manifest.table, manifest.last_export().map(|export| export.time));
-        json!({ "id": id, "name": id.lake_name(), "time": time, "totals": manifest.totals })
-    };
-    let broken = |(id, error): &(TableId, Error)| json!({ "id": id, "name": id.lake_name(), "totals": {}, "error": error });
-    Ok(Json(unreadable.iter().map(broken).chain(manifests.iter().map(entry)).collect()))
+    let status = app.pump().await?.status(&Scope::default(), None).await?;
+    let entry =
+        |status: TableStatus| Entry { id: TableId::from_lake_name(&status.cluster, &status.table), status };
+    Ok(Json(json!(status.tables.into_iter().map(entry).collect::<Vec<_>>())))
 }
 
 #[derive(Deserialize)]

@@ -60,6 +60,8 @@ fn a_table_is_set_up_run_and_restored_in_portuguese() {
     page.click("link", "Tabelas");
     page.counts(".chart rect.archived", 6);
     page.counts(".chart rect.live", 18);
+    page.sees(".proof", "Até 550 linhas");
+    page.sees(".proof", "Nunca verificada");
 
     let status = || scene.query("SELECT status FROM {db}_longterm.pagamentos WHERE id = 720");
     page.click("link", "Substituições");
