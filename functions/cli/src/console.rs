@@ -6,6 +6,7 @@ use datapump_console::{Console, Host};
 use datapump_model::{Error, Result, unique_token};
 use datapump_pipeline::{Capacity, Pump, Scope};
 use datapump_wiring::{Access, parse_config, pump, read_config, replace_config};
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::Common;
@@ -44,11 +45,17 @@ impl Host for Wired {
         let machine =
             self.state_machine().ok_or_else(|| Error::usage("start the console with --state-machine"))?;
         let name = format!("console-{}", unique_token());
-        let started =
-            start_execution(shared_config().await, machine, &name, &serde_json::to_string(scope)?).await?;
+        let started = start_execution(shared_config().await, machine, &name, &input(scope)).await?;
         // The name is new, so only this request's own retry can have taken it.
         Ok(started.unwrap_or(name))
     }
+}
+
+/// An execution refuses a null and an empty list, so what is not narrowed is left out.
+fn input(scope: &Scope) -> String {
+    let cluster = scope.cluster.clone().map(|name| ("cluster", Value::from(name)));
+    let tables = (!scope.tables.is_empty()).then(|| ("tables", Value::from(scope.tables.clone())));
+    Value::from_iter(cluster.into_iter().chain(tables)).to_string()
 }
 
 pub async fn serve(

@@ -152,7 +152,14 @@ fn a_save_on_s3_keeps_what_others_changed_or_is_refused() {
 }
 
 #[test]
-fn the_state_machine_is_started_with_the_scope() {
+fn the_state_machine_is_told_only_what_is_narrowed() {
+    let narrowed = json!({ "cluster": "prod", "tables": ["vendas.*"] });
+    assert_eq!(execution_input(&narrowed), narrowed);
+    assert_eq!(execution_input(&json!({ "cluster": null, "tables": [] })), json!({}));
+}
+
+/// What a stand-in for Step Functions receives.
+fn execution_input(scope: &Value) -> Value {
     let service = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", service.local_addr().unwrap());
     let received = std::thread::spawn(move || {
@@ -166,9 +173,8 @@ fn the_state_machine_is_started_with_the_scope() {
     let scene = Scene::new("");
     let mut command = scene.command(&["console", "--state-machine", "the-machine"]);
     let console = Console::spawn(command.env("AWS_ENDPOINT_URL_SFN", endpoint));
-    let scope = json!({ "cluster": "prod", "tables": ["vendas.*"] });
     assert_eq!(console.ask("run", &json!({ "scope": scope, "on_state_machine": true })), "the-execution");
     let request = received.join().unwrap();
     assert_eq!(request["stateMachineArn"], "the-machine");
-    assert_eq!(serde_json::from_str::<Value>(request["input"].as_str().unwrap()).unwrap(), scope);
+    serde_json::from_str(request["input"].as_str().unwrap()).unwrap()
 }
