@@ -61,7 +61,8 @@ def _console(binary: Path, config: Path) -> Iterator[str]:
 
 def _ask(address: str, call: str, question: object) -> tuple[float, Any]:
     headers = {"content-type": "application/json"}
-    request = urllib.request.Request(f"{address}api/{call}", json.dumps(question).encode(), headers)
+    body = json.dumps(question).encode() if question else b""
+    request = urllib.request.Request(f"{address}api/{call}", body, headers)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     started = time.perf_counter()
     with opener.open(request) as response:

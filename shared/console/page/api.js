@@ -24,7 +24,8 @@ export async function ask(name, question) {
   const request = {
     method: "POST",
     headers: { "content-type": "application/json" },
-    body: JSON.stringify(question),
+    // A body that the server does not read could get the connection reset.
+    body: question && JSON.stringify(question),
   };
   const response = await fetch(`api/${name}`, request).catch(() => {
     throw new Refusal({ message: t.unreachable });

@@ -20,7 +20,13 @@ const ADVICE_PLACES = new Map([
   ["array_as_text", "table"],
   ["likely_key", "table"],
 ]);
-const MILD_ADVICE = ["sort_costs_one_pass", "worth_partitioning", "numeric_as_text", "array_as_text", "likely_key"];
+const MILD_ADVICE = [
+  "sort_costs_one_pass",
+  "worth_partitioning",
+  "numeric_as_text",
+  "array_as_text",
+  "likely_key",
+];
 const GRAVE_EFFECTS = ["expose_columns", "stop_history", "unknown"];
 
 /**

@@ -198,7 +198,8 @@ export const pt = {
       `${column} é um numeric sem escala conhecida, guardado como texto. A amostra cabe em ${decimal}: defina isso em “types” no arquivo.`,
     array_as_text: ({ column, array }) =>
       `${column} é um array de tipo desconhecido, guardado como texto. A amostra cabe em ${array}: defina isso em “types” no arquivo.`,
-    likely_key: ({ column }) => `A exportação não informa a chave. Para o histórico, ${column} é única na amostra.`,
+    likely_key: ({ column }) =>
+      `A exportação não informa a chave. Para o histórico, ${column} é única na amostra.`,
     history_without_key: () =>
       "Sem chave, o histórico não distingue uma alteração de um expurgo. Escolha colunas-chave ou defina “append_only” no arquivo.",
   },
