@@ -82,13 +82,14 @@ class Job:
 
     def run(self) -> tuple[Cost, dict[str, Any]]:
         """The cost, and the table's part of the report."""
-        config = self.lake.with_suffix(".toml")
-        config.write_text(self.config(self.lake.name))
-        cost, report = measure(
-            self.binary, "run", "--config", config, f"--memory={self.memory_mb}MB", "--json"
-        )
+        cost, report = self.command("run")
         (table,) = report["tables"]
         return cost, table
+
+    def command(self, *arguments: str) -> tuple[Cost, Any]:
+        config = self.lake.with_suffix(".toml")
+        config.write_text(self.config(self.lake.name))
+        return measure(self.binary, *arguments, "--config", config, f"--memory={self.memory_mb}MB", "--json")
 
     def config(self, lake: str) -> str:
         lines = [f"lake = {json.dumps(lake)}", "[clusters.bench]"]

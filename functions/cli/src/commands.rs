@@ -85,11 +85,22 @@ pub async fn execute(Cli { command, common }: Cli, capacity: Capacity) -> Result
     }
 }
 
+/// Ends at Ctrl-C or SIGTERM.
+pub fn interruption() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
 /// Ctrl-C and SIGTERM end the run at once. That is as safe as a kill, and also frees its lease.
 pub async fn run(mut pump: Pump, request: Request) -> Result<Report> {
     let bars = Arc::new(Bars::new());
     pump.progress = bars.clone();
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let interrupted = interruption()?;
     let mut started = None;
     let whole = async {
         let cursor = pump.start(request).await?;
@@ -98,8 +109,7 @@ pub async fn run(mut pump: Pump, request: Request) -> Result<Report> {
     };
     let outcome = tokio::select! {
         outcome = whole => Some(outcome),
-        _ = interrupt.recv() => None,
-        _ = terminate.recv() => None,
+        () = interrupted => None,
     };
     bars.clear();
     if let Some(run) = started.filter(|_| outcome.is_none()) {

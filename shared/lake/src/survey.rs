@@ -9,7 +9,7 @@ use crate::{Drift, Lake, Listing, REQUESTS_AT_ONCE, Table};
 
 const OVERRIDES: &str = "longterm/overrides/";
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Surveyed {
     /// None before its first commit.
     pub table: Option<Table>,

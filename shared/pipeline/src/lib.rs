@@ -9,6 +9,7 @@ pub mod inspect;
 mod local;
 mod memory;
 mod progress;
+pub mod proof;
 mod pump;
 pub mod read;
 mod relay;

@@ -71,7 +71,7 @@ impl Level {
 }
 
 /// Numbers the distinct paths down to one level, given the numbers of the level above.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Branches(HashMap<(u32, Option<i64>), u32>);
 
 impl Branches {
@@ -113,7 +113,7 @@ impl Branches {
 }
 
 /// Numbers distinct strings, so that every level is looked up by an integer.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Words(HashMap<Box<str>, i64>);
 
 impl Words {
@@ -139,7 +139,7 @@ impl Words {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Partitioner {
     layout: Layout,
     levels: Vec<Level>,

@@ -1,7 +1,9 @@
 //! The commands that check the lake, and those that destroy a copy of rows.
 
 mod erase;
+mod purge;
 mod status;
+mod verify;
 
 use clap::Subcommand;
 use datapump_model::Result;
@@ -13,6 +15,10 @@ use crate::args::Common;
 pub enum Command {
     /// Show the last exports, and each table's age, size and health
     Status(status::Status),
+    /// Read the lake again, and check it against its manifests, Glue and PostgreSQL
+    Verify(verify::Verify),
+    /// Delete from PostgreSQL the rows that are proven to be in history
+    Purge(purge::Purge),
     /// Destroy rows, or some of their values, everywhere in the lake
     Erase(erase::Erase),
 }
@@ -21,6 +27,8 @@ impl Command {
     pub async fn execute(self, common: &Common, capacity: Capacity) -> Result<bool> {
         match self {
             Self::Status(status) => status.execute(common, capacity).await,
+            Self::Verify(verify) => verify.execute(common, capacity).await,
+            Self::Purge(purge) => purge.execute(common, capacity).await,
             Self::Erase(erase) => erase.execute(common, capacity).await,
         }
     }

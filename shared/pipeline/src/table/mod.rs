@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use erase::Erasure;
 pub use plan::TablePlan;
-pub(crate) use slices::sample_slices;
+pub(crate) use slices::{Grid, sample_slices};
 pub(crate) use start::{Arrival, Start};
 
 use crate::work::{Op, Outcome};

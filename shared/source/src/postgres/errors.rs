@@ -113,6 +113,8 @@ fn from_server(error: &DbError) -> Error {
         ("40001" | "40P01", _) => passing(
             "On a standby, turn hot_standby_feedback on and raise max_standby_streaming_delay; then run again",
         ),
+        // Only its detail, which is left out, has the key's value.
+        ("23001" | "23503", _) => Error::failed(message).advise("Purge the rows that refer to these first"),
         ("53300", _) => {
             passing("Lower max_connections for this cluster, or raise the server's or the role's limit")
         }

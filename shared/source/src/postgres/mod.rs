@@ -3,6 +3,7 @@
 mod catalog;
 mod connect;
 mod decode;
+mod deleter;
 mod errors;
 mod reader;
 mod script;
@@ -18,6 +19,7 @@ use connect::Connection;
 pub use connect::{Address, Renewal};
 use datapump_model::{Column, ColumnType, Error, Horizon, Kind, Result, SliceId};
 use decode::Decoder;
+pub use deleter::{Deleter, SystemColumn, Tid};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use reader::Reader;
 pub(crate) use script::SegmentAccess;

@@ -1,0 +1,67 @@
+"""What `verify` costs beside a first run, and `purge` beside a bare DELETE of the same rows."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import database
+from bench.contest import alternate
+from bench.measure import Cost, Job, best
+from bench.workloads import by_month
+from tools.postgres import psql
+
+CHECKS = {"proof-payments": ("payments", "payment_date"), "proof-uuid-keys": ("narrow_uuid", "happened")}
+MEMORY_MB = 256
+MAX_VERIFY_RATIO = 1
+MAX_PURGE_RATIO = 3
+
+# The oldest two of five years.
+FIRST_YEAR_KEPT = 2022
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    first_run: Cost
+    verify: Cost
+    delete_wall: float
+    purge: Cost
+    faults: list[str]
+
+
+def _timed(url: str, sql: str) -> Cost:
+    started = time.perf_counter()
+    psql(url, "-c", sql)
+    return Cost(time.perf_counter() - started, 0, 0)
+
+
+def run(check: str, binary: Path, url: str, rounds: int, scratch: Path) -> Result:
+    original, column = CHECKS[check]
+    database.prepare(url, original)
+    old = f"{column} < '{FIRST_YEAR_KEPT}-01-01'"
+    expected = psql(url, "-c", f"SELECT count(*) FILTER (WHERE {old}), count(*) FROM {original}")
+    to_delete, total = map(int, expected.split("|"))
+    first_runs, verifications, faults = [], [], set()
+
+    def bare_delete() -> Cost:
+        with database.scratch_copy(url, original) as table:
+            return _timed(url, f"DELETE FROM {table} WHERE {old}")
+
+    def purge() -> Cost:
+        with database.scratch_copy(url, original) as table:
+            job = Job(binary, url, table, scratch / "lake", by_month(column), MEMORY_MB, {"keep_history": True})
+            shutil.rmtree(job.lake, ignore_errors=True)
+            first_runs.append(job.run()[0])
+            verifications.append(job.command("verify")[0])
+            where = f"ano < {FIRST_YEAR_KEPT}"
+            cost, receipt = job.command("purge", f"--table={database.NAME}.{table}", f"--where={where}", "--execute")
+            left = int(psql(url, "-c", f"SELECT count(*) FROM {table}"))
+        if (receipt["rows_deleted"], left) != (to_delete, total - to_delete):
+            faults.add("the purge deleted other rows than the DELETE")
+        return cost
+
+    delete, purged = map(best, alternate(check, rounds, bare_delete, purge))
+    if best([purged, *verifications]).peak_mb > MEMORY_MB:
+        faults.add(f"over {MEMORY_MB} MB")
+    return Result(check, best(first_runs), best(verifications), delete.wall, purged, sorted(faults))

@@ -1,0 +1,91 @@
+//! `datapump purge`.
+
+use std::sync::Arc;
+
+use clap::Args;
+use datapump_model::{Result, Span};
+use datapump_pipeline::Capacity;
+use datapump_pipeline::proof::{self, Purged};
+use datapump_wiring::{address_as, logins};
+
+use crate::args::Common;
+use crate::bars::Bars;
+use crate::commands::interruption;
+use crate::output::{self, count};
+use crate::wiring::{Access, pump};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  datapump purge --table vendas.pagamentos --where 'ano < 2023'
+  datapump purge --table vendas.pagamentos --where 'ano < 2023' --as postgresql://purger@db/vendas --execute
+  datapump purge --table vendas.eventos --where \"created_at < now() - interval '2 years'\" --pause 200ms --execute
+
+Exits 1 if a selected row stays because it changed or arrived since the last export.")]
+pub struct Purge {
+    /// The rows to delete, by the table's columns and partition names
+    #[arg(long = "where", value_name = "SQL")]
+    condition: String,
+    /// A login that may delete: a connection string, or a Secrets Manager secret [default: the cluster's]
+    #[arg(long = "as", value_name = "URL|SECRET")]
+    login: Option<String>,
+    /// Delete although the lake lacks this column, or holds it approximately. May be repeated
+    #[arg(long, value_name = "COLUMN")]
+    accept_loss: Vec<String>,
+    /// The most rows in one transaction
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    batch_rows: u32,
+    /// How long to rest after each transaction, such as 200ms
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    pause: Span,
+    /// Do it. Without this, only prove, and show what would be done
+    #[arg(long)]
+    execute: bool,
+}
+
+impl Purge {
+    pub async fn execute(self, common: &Common, capacity: Capacity) -> Result<bool> {
+        let mut pump = pump(common.load().await?, capacity, Access::Read).await?;
+        let table = pump.table_to_purge(&common.scope()).await?;
+        let address = match &self.login {
+            Some(login) => address_as(pump.config.cluster(&table.cluster)?, login).await?,
+            None => logins(&pump.config).address(&table.cluster).await?,
+        };
+        let Self { condition, accept_loss, batch_rows, pause: Span(pause), execute, .. } = self;
+        let request =
+            proof::Purge { condition, accept_loss, batch_rows: batch_rows as usize, pause, execute };
+        let bars = Arc::new(Bars::new());
+        pump.progress = bars.clone();
+        let purged = pump.purge(&table, &address, &request, interruption()?).await;
+        bars.clear();
+        let purged = purged?;
+        output::result(&purged, common.json, show)?;
+        purged.failure.iter().for_each(|error| output::error(error, false));
+        Ok(purged.counts.finished && purged.counts.rows_kept == 0 && purged.refusal.is_none())
+    }
+}
+
+fn show(Purged { counts, executed, receipt, refusal, note, .. }: &Purged) -> String {
+    let (table, proven, kept) = (&counts.table, count(counts.rows_proven), count(counts.rows_kept));
+    let mut lines = vec![match executed {
+        true => {
+            format!("Deleted {proven} row(s) of {table} in {} transaction(s).", count(counts.transactions))
+        }
+        false => {
+            format!("{proven} row(s) of {table} are in longterm/ with the same values, and safe to delete.")
+        }
+    }];
+    lines.extend((counts.rows_kept > 0).then(|| match counts.finished {
+        true => format!(
+            "{kept} selected row(s) stay: they changed or arrived since export {}, or another session holds them. \
+             Run, and purge again.",
+            counts.export
+        ),
+        false => format!("It stopped early, and {kept} selected row(s) are left."),
+    }));
+    lines.extend((counts.rows_proven > 0).then(|| format!("Query them in {}.", counts.query_table)));
+    lines.extend(receipt.iter().map(|path| format!("Receipt: {path}")));
+    lines.extend(refusal.iter().chain(note).map(|why| format!("--execute would be refused: {why}.")));
+    lines.extend((!executed).then(|| "Nothing was changed. Add --execute to delete.".to_owned()));
+    lines.join("\n") + "\n"
+}

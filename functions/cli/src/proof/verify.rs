@@ -1,0 +1,87 @@
+//! `datapump verify`.
+
+use std::sync::Arc;
+
+use clap::Args;
+use datapump_model::{ByteSize, Error, Result};
+use datapump_pipeline::Capacity;
+use datapump_pipeline::proof::{self, Finding, Verdict};
+
+use crate::args::{Common, LakeOnly};
+use crate::bars::Bars;
+use crate::output::{self, count};
+use crate::show::namer;
+use crate::wiring::{Access, pump};
+
+/// Of one table and kind. `--json` has all.
+const FINDINGS_SHOWN: usize = 20;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  datapump verify
+  datapump verify --source --table vendas.pagamentos
+  datapump verify --accept-loss --table vendas.pagamentos     when a history file cannot be put back")]
+pub struct Verify {
+    /// Also compare every value with PostgreSQL
+    #[arg(long, conflicts_with = "to")]
+    source: bool,
+    /// Give up the rows of history files that are missing or damaged, so that runs can go on
+    #[arg(long)]
+    accept_loss: bool,
+    #[command(flatten)]
+    lake: LakeOnly,
+}
+
+impl Verify {
+    pub async fn execute(self, common: &Common, capacity: Capacity) -> Result<bool> {
+        let mut pump = pump(common.config_for_lake(&self.lake).await?, capacity, Access::Read).await?;
+        let source = self.source.then(|| datapump_wiring::logins(&pump.config));
+        let bars = Arc::new(Bars::new());
+        pump.progress = bars.clone();
+        let verdict =
+            pump.verify(&common.scope(), &proof::Verify { source, accept_loss: self.accept_loss }).await;
+        bars.clear();
+        let verdict = verdict?;
+        output::result(&verdict, common.json, show)?;
+        for table in &verdict.tables {
+            table
+                .error
+                .iter()
+                .for_each(|error| output::error(&Error::failed(error).within(&table.table), false));
+            table.samples.iter().for_each(|sample| output::note(&format!("{}: {sample}", table.table)));
+        }
+        Ok(verdict.ok)
+    }
+}
+
+fn show(verdict: &Verdict) -> String {
+    let name = namer(verdict.tables.iter().map(|table| &table.cluster));
+    let mut text = String::new();
+    for table in verdict.tables.iter().filter(|table| !table.findings.is_empty()) {
+        text += &format!("{}\n", name(&table.cluster, &table.table));
+        for alike in table.findings.chunk_by(|a, b| a.kind == b.kind) {
+            text.extend(alike.iter().take(FINDINGS_SHOWN).map(line));
+            if alike.len() > FINDINGS_SHOWN {
+                text += &format!(
+                    "           and {} more like it\n",
+                    count((alike.len() - FINDINGS_SHOWN) as u64)
+                );
+            }
+        }
+        text += "\n";
+    }
+    let (files, bytes) =
+        verdict.tables.iter().fold((0, 0), |sum, table| (sum.0 + table.files, sum.1 + table.bytes));
+    let outcome = match verdict.tables.iter().filter(|table| !table.ok).count() {
+        0 => "all is sound".to_owned(),
+        unsound => format!("{unsound} table(s) need attention"),
+    };
+    let tables = count(verdict.tables.len() as u64);
+    text + &format!("Verified {tables} table(s), {} file(s), {}: {outcome}.\n", count(files), ByteSize(bytes))
+}
+
+fn line(Finding { problem, path, message, .. }: &Finding) -> String {
+    let place = path.as_ref().map(|path| format!("{path}: ")).unwrap_or_default();
+    format!("  {:9}{place}{message}\n", if *problem { "PROBLEM" } else { "note" })
+}

@@ -1,0 +1,121 @@
+//! The database as it is now, to hold the lake against.
+
+use std::collections::BTreeMap;
+
+use datapump_model::{Column, Horizon, Result, TableId};
+use datapump_source::postgres::{Address, Postgres, Snapshot};
+use datapump_source::{Catalog, Limits, Read, Source, SourceColumn, SourceTable};
+use datapump_write::{Budget, Capacity};
+use futures::TryStreamExt;
+
+use super::in_parallel;
+use super::rows::{Piece, Visitor};
+use crate::table::Grid;
+use crate::{Event, Pump};
+
+/// One database at one moment.
+pub(super) struct Live {
+    pub catalog: Catalog,
+    pub address: Address,
+    cluster: String,
+    snapshot: Snapshot,
+}
+
+impl Live {
+    /// Opens the database that this table is in.
+    pub async fn open(address: &Address, table: &TableId) -> Result<Self> {
+        let (address, cluster) = (address.with_database(&table.database), table.cluster.clone());
+        let snapshot = Snapshot::export(&address).await?;
+        let catalog = Postgres::open(&address, &cluster, snapshot.moment()).await?.catalog().await?;
+        Ok(Self { catalog, address, cluster, snapshot })
+    }
+
+    pub fn horizon(&self) -> &Horizon {
+        &self.snapshot.moment().horizon
+    }
+
+    pub fn table(&self, id: &TableId) -> Option<&SourceTable> {
+        self.catalog.tables.iter().find(|table| table.id == *id)
+    }
+}
+
+pub(super) fn limits(budget: Budget) -> Limits {
+    Limits { batch_bytes: budget.batch_bytes(), row_bytes: budget.row_bytes() }
+}
+
+/// Whether the lake's column holds this source column's values, as they are today.
+pub(super) fn holds(column: &Column, source: &SourceColumn) -> bool {
+    let origins = column.origin.as_ref().zip(source.origin.as_ref());
+    let is_namesake = origins.is_some_and(|(was, is)| was.table == is.table && was.attnum != is.attnum);
+    // An export does not name the elements of an array, or a type that the database defines.
+    let is_untold = ["ARRAY", "USER-DEFINED"].contains(&column.source_type.trim_end_matches("[]"));
+    !column.retired
+        && !is_namesake
+        && column.source_name == source.name
+        && (is_untold || column.source_type == source.source_type)
+        && source.check_type(&column.data_type).is_ok()
+}
+
+/// Whether a row version was written by one of the `span` transactions that an export at `since`
+/// may not have seen.
+pub(super) fn is_young(xmin: i64, since: &Horizon, span: u64) -> bool {
+    u64::from((xmin as u32).wrapping_sub(since.xmin as u32)) < span
+}
+
+impl Pump {
+    /// The whole table, shared among as many readers as the cluster allows.
+    pub(super) fn reads_of(&self, table: &SourceTable, columns: &[Column]) -> Result<Vec<Read>> {
+        let grid = Grid::new(table.clone(), columns, &BTreeMap::new())?;
+        let capacity = Capacity { workers: self.readers(&table.id), ..self.capacity };
+        let shares = capacity.spread(grid.slices(&grid.all()), |(_, bytes)| bytes.unwrap_or(0));
+        Ok(shares.into_iter().map(|slices| grid.read(slices).0).collect())
+    }
+
+    /// One connection holds the snapshot, and a purge has one more.
+    fn readers(&self, table: &TableId) -> usize {
+        let allowed =
+            self.config.clusters.get(&table.cluster).map(|cluster| cluster.max_connections.saturating_sub(2));
+        self.capacity.workers.min(allowed.unwrap_or(usize::MAX)).max(1)
+    }
+
+    pub(super) async fn visit_source(
+        &self,
+        live: &Live,
+        reads: Vec<Read>,
+        visitor: impl Visitor,
+    ) -> Result<()> {
+        let Some(table) = reads.first().map(|read| &read.table) else { return Ok(()) };
+        let readers = self.readers(&table.id);
+        self.progress.tell(Event::WillRead { table: &table.id, rows: table.estimated_rows });
+        self.progress.tell(Event::Wave { doing: "reading PostgreSQL", tasks: reads.len() });
+        let jobs = reads.into_iter().map(|read| {
+            let (address, cluster, moment) =
+                (live.address.clone(), live.cluster.clone(), live.snapshot.moment().clone());
+            let (limits, progress, mut visit) =
+                (limits(self.capacity.budget), self.progress.clone(), visitor.clone());
+            async move {
+                let mut source = Postgres::open(&address, &cluster, &moment).await?;
+                let mut batches = source.rows(&read, limits);
+                while let Some(rows) = batches.try_next().await? {
+                    visit(Piece { origin: rows.slice.0, first_row: 0, batch: &rows.batch })?;
+                    progress.tell(Event::Read { table: &read.table.id, rows: rows.batch.num_rows() as u64 });
+                }
+                progress.tell(Event::TaskDone);
+                Ok(())
+            }
+        });
+        in_parallel(readers, jobs.collect()).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn youth_is_told_across_the_wrap_of_transaction_ids() {
+        let since = Horizon { server: String::new(), xmin: (1 << 32) - 5, xmax: (1 << 32) - 5 };
+        let young = [(1 << 32) - 6, (1 << 32) - 5, 4, 5, 1 << 20].map(|xmin| is_young(xmin, &since, 10));
+        assert_eq!(young, [false, true, true, false, false]);
+    }
+}

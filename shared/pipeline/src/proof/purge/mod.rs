@@ -1,0 +1,256 @@
+//! Deletes from PostgreSQL only rows that are proven to be in `longterm/`.
+//!
+//! One scan finds where the selected rows lie, and a join on disk finds their twins in history. Then
+//! each file is read once more, and its rows are deleted by place, so no index is needed and the kind
+//! of key does not matter. Nothing is remembered between purges: what is gone is not found again.
+
+mod find;
+mod prove;
+mod terms;
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use datapump_lake::Table;
+use datapump_model::{Area, DataFile, Error, Kind, Manifest, Receipt, Result, TableId, unique_token};
+use datapump_source::postgres::{Address, Deleter};
+use datapump_sql::Predicate;
+use serde::Serialize;
+
+use super::live::{Live, limits};
+use crate::read::restarting;
+use crate::status::purgeable_history;
+use crate::{Event, Pump, Scope};
+use find::Found;
+use prove::Prover;
+use terms::Terms;
+
+/// How often in a row it starts again without having deleted a row.
+const FRUITLESS_PASSES: u32 = 8;
+
+/// After a kill, the receipt lacks at most what this long deleted.
+const RECEIPT_INTERVAL: TimeDelta = TimeDelta::seconds(5);
+
+#[derive(Debug, Clone)]
+pub struct Purge {
+    pub condition: String,
+    /// Columns that the lake may lack, or hold approximately.
+    pub accept_loss: Vec<String>,
+    pub batch_rows: usize,
+    /// After each transaction.
+    pub pause: Duration,
+    pub execute: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Purged {
+    #[serde(flatten)]
+    pub counts: Receipt,
+    pub executed: bool,
+    /// Where the lake keeps `counts`.
+    pub receipt: Option<String>,
+    /// Of a dry run: why `--execute` would refuse the table.
+    pub refusal: Option<String>,
+    /// Of a dry run: why this login could not delete.
+    pub note: Option<String>,
+    /// What stopped it once it had begun to delete.
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+struct Purging<'a> {
+    pump: &'a Pump,
+    table: &'a TableId,
+    address: &'a Address,
+    request: &'a Purge,
+    outcome: Purged,
+    /// The manifest that the present pass began with.
+    version: u64,
+}
+
+impl Pump {
+    /// The one table that a purge is about.
+    pub async fn table_to_purge(&self, scope: &Scope) -> Result<TableId> {
+        let tables = if scope.tables.is_empty() { Vec::new() } else { self.lake_tables(scope).await? };
+        let one = <[TableId; 1]>::try_from(tables).map(|[table]| table);
+        one.map_err(|_| {
+            Error::usage("purge takes one table. Name it with --table, and --cluster if several have it")
+        })
+    }
+
+    /// Ends early, with its receipt, when `stop` does. An error means that nothing was deleted.
+    pub async fn purge(
+        &self,
+        table: &TableId,
+        address: &Address,
+        request: &Purge,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Purged> {
+        let counts = Receipt {
+            cluster: table.cluster.clone(),
+            table: table.lake_name(),
+            condition: Some(request.condition.clone()),
+            started_at: self.clock.now(),
+            accepted_losses: request.accept_loss.clone(),
+            ..Receipt::default()
+        };
+        let outcome = Purged { counts, executed: request.execute, ..Purged::default() };
+        let mut purging = Purging { pump: self, table, address, request, outcome, version: 0 };
+        let ended = tokio::select! {
+            ended = purging.passes() => ended,
+            () = stop => Err(Error::failed("interrupted. Purge again to go on")),
+        };
+        purging.outcome.counts.finished = ended.is_ok();
+        let failure = ended.and(purging.save().await).err().map(|error| error.within(table));
+        match failure {
+            Some(error) if purging.outcome.receipt.is_none() => Err(error),
+            failure => Ok(Purged { failure, ..purging.outcome }),
+        }
+    }
+}
+
+impl Purging<'_> {
+    async fn passes(&mut self) -> Result<()> {
+        let mut fruitless = 0;
+        loop {
+            let deleted = self.outcome.counts.rows_deleted;
+            let Err(error) = self.pass().await else { return Ok(()) };
+            fruitless = if self.outcome.counts.rows_deleted > deleted { 0 } else { fruitless + 1 };
+            match error.kind {
+                Kind::Missing if !self.pump.lake.has_moved_on(self.table, self.version).await? => {
+                    return Err(error.advise("Run `datapump verify`"));
+                }
+                Kind::Missing if fruitless < FRUITLESS_PASSES => {}
+                Kind::Passing if fruitless < FRUITLESS_PASSES / 2 => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
+                _ => return Err(error),
+            }
+            tracing::info!(%error, "starting again");
+        }
+    }
+
+    async fn pass(&mut self) -> Result<()> {
+        let (pump, request) = (self.pump, self.request);
+        let table = self.published().await?;
+        let manifest = &table.manifest;
+        let history = purgeable_history(manifest, pump.settings_of(self.table))?;
+        let (time_zone, now) =
+            (pump.config.cluster(&self.table.cluster)?.time_zone, self.outcome.counts.started_at);
+        let condition = Predicate::with_partitions(&request.condition, &history.shape, time_zone, now);
+        let condition = condition.map_err(|error| error.within("--where"))?;
+
+        let live = Live::open(self.address, self.table).await?;
+        let source =
+            live.table(self.table).ok_or_else(|| Error::failed("PostgreSQL has no such table"))?.clone();
+        let terms = Terms::new(manifest, history, &source, condition, &request.accept_loss)?;
+        let deleter =
+            Deleter::open(&live.address, &source, &terms.columns, limits(pump.capacity.budget)).await?;
+        if let Some(refusal) =
+            deleter.side_effects.as_ref().or(deleter.unable.as_ref()).filter(|_| request.execute)
+        {
+            return Err(refusal.clone());
+        }
+        self.outcome.refusal = deleter.side_effects.as_ref().map(Error::to_string);
+        self.outcome.note = deleter.unable.as_ref().map(Error::to_string);
+        self.outcome.counts.role.clone_from(&deleter.role);
+        self.note_export(manifest);
+
+        // Only the rows can show whether one of them is infinite, and a refusal should come first.
+        let slices = table.contents.segments.values().flat_map(|segment| &segment.slices);
+        let mut infinite = slices.flat_map(|slice| slice.infinite.keys());
+        let rehearses = request.execute && infinite.any(|column| !request.accept_loss.contains(column));
+        let (address, horizon) = (live.address.clone(), live.horizon().clone());
+        let mut prover =
+            Prover { purging: self, deleter, terms, manifest: manifest.clone(), horizon, execute: false };
+        let mut found = pump.find(live, &source, &table, &prover.terms).await?;
+        if rehearses {
+            prover.prove(found).await?;
+            found =
+                pump.find(Live::open(&address, &source.id).await?, &source, &table, &prover.terms).await?;
+        }
+        prover.execute = request.execute;
+        prover.prove(found).await
+    }
+
+    /// The table once its history is all in `longterm/`, where readers find it.
+    async fn published(&mut self) -> Result<Table> {
+        let (pump, id) = (self.pump, self.table);
+        loop {
+            let was_running = pump.running(&id.cluster).await?.is_some();
+            let table = restarting(|| pump.lake.readable(id)).await?;
+            let table = table.ok_or_else(|| Error::usage("it has not been copied yet. Run first"))?;
+            self.version = table.manifest.version;
+            let is_away = |file: &&DataFile| file.data.path != table.manifest.path(file);
+            let Some(path) =
+                table.contents.area(&Area::Longterm).find(is_away).map(|file| table.manifest.path(file))
+            else {
+                return Ok(table);
+            };
+            if !was_running && pump.running(&id.cluster).await?.is_none() {
+                return Err(Error::failed(format!("{path} is not in place. Run first, which publishes it")));
+            }
+            pump.progress.tell(Event::Wave { doing: "waiting for a run to publish", tasks: 1 });
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn note_export(&mut self, manifest: &Manifest) {
+        let (counts, database) =
+            (&mut self.outcome.counts, manifest.table.athena_database(Some(&Area::Longterm)));
+        counts.export = manifest.last_export().map(|export| export.id.clone()).unwrap_or_default();
+        counts.query_table = format!("{database}.{}", manifest.athena_name);
+    }
+
+    /// Counts one transaction's rows.
+    async fn count(&mut self, rows: usize, deleted: bool) -> Result<()> {
+        let counts = &mut self.outcome.counts;
+        counts.rows_proven += rows as u64;
+        counts.rows_kept = counts.rows_kept.saturating_sub(rows as u64);
+        if deleted {
+            counts.rows_deleted += rows as u64;
+            counts.transactions += 1;
+            if self.pump.clock.now() - counts.updated_at >= RECEIPT_INTERVAL {
+                self.save().await?;
+            }
+            if !self.request.pause.is_zero() {
+                tokio::time::sleep(self.request.pause).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        self.outcome.counts.updated_at = self.pump.clock.now();
+        match &self.outcome.receipt {
+            Some(path) => self.pump.lake.write(path, &self.outcome.counts).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Prover<'_, '_> {
+    async fn prove(&mut self, Found { selected, paired, files, pairs }: Found) -> Result<()> {
+        let Purging { pump, table, outcome, .. } = &mut *self.purging;
+        let (pump, table) = (*pump, *table);
+        (outcome.counts.rows_proven, outcome.counts.rows_kept) = (outcome.counts.rows_deleted, selected);
+        if self.execute && outcome.receipt.is_none() {
+            // A lake that cannot take the receipt stops the purge before it deletes.
+            let time = outcome.counts.started_at.format("%Y%m%dT%H%M%SZ");
+            let path = format!("{}{time}-{}.json", Receipt::folder(table), unique_token());
+            outcome.counts.updated_at = pump.clock.now();
+            pump.lake.write(&path, &outcome.counts).await?;
+            outcome.receipt = Some(path);
+        }
+        pump.progress.tell(Event::WillRead { table, rows: paired });
+        pump.progress.tell(Event::Wave {
+            doing: if self.execute { "deleting" } else { "proving" },
+            tasks: files.len(),
+        });
+        for (file, buckets) in files {
+            self.file(&file, &pairs, buckets).await?;
+            pump.progress.tell(Event::TaskDone);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! Every file against its size and checksum. Copies are read too: only some share their bytes.
+
+use std::collections::{BTreeSet, HashMap};
+
+use datapump_lake::{Drift, Table};
+use datapump_model::{Area, DataFile, FileRef, Kind, Result, Symptom};
+use datapump_write::is_sound;
+
+use super::Finding;
+use crate::proof::in_parallel;
+use crate::{Event, Pump};
+
+/// Checksums wait on storage more than on the processor, and take little memory.
+const READS_PER_WORKER: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Condition {
+    Sound,
+    Missing,
+    Damaged,
+}
+
+pub(super) struct Checked {
+    /// Each file's `data.path` is where it was looked for, published or not.
+    pub table: Table,
+    conditions: Vec<Condition>,
+}
+
+impl Pump {
+    pub(super) async fn check_files(&self, table: &Table, drift: &Drift) -> Result<Checked> {
+        let sources: HashMap<_, _> = drift.copies.iter().map(|copy| (&copy.to, &copy.from)).collect();
+        let mut table = table.clone();
+        for file in &mut table.contents.files {
+            let published = table.manifest.path(file);
+            file.data.path = sources.get(&published).map_or(published, |from| (*from).clone());
+        }
+        let doing = format!("checking {}", table.manifest.table);
+        self.progress.tell(Event::Wave { doing: &doing, tasks: table.contents.files.len() });
+        let jobs = table.contents.files.iter().map(|file| {
+            let (store, data, progress) =
+                (self.lake.store().clone(), file.data.clone(), self.progress.clone());
+            async move {
+                let is_sound = crate::work::patiently(|| is_sound(store.clone(), &data)).await;
+                progress.tell(Event::TaskDone);
+                match is_sound {
+                    Ok(true) => Ok(Condition::Sound),
+                    Ok(false) => Ok(Condition::Damaged),
+                    Err(error) if error.kind == Kind::Missing => Ok(Condition::Missing),
+                    Err(error) => Err(error.within(&data.path)),
+                }
+            }
+        });
+        let conditions = in_parallel(READS_PER_WORKER * self.capacity.workers, jobs.collect()).await?;
+        Ok(Checked { table, conditions })
+    }
+}
+
+impl Checked {
+    pub fn files(&self) -> impl Iterator<Item = (&DataFile, Condition)> {
+        self.table.contents.files.iter().zip(self.conditions.iter().copied())
+    }
+
+    pub fn sound<'a>(&'a self, area: &'a Area) -> impl Iterator<Item = &'a DataFile> {
+        self.files()
+            .filter(move |(file, is)| file.area == *area && *is == Condition::Sound)
+            .map(|(file, _)| file)
+    }
+
+    pub fn is_sound(&self, area: &Area) -> bool {
+        self.files().all(|(file, is)| file.area != *area || is == Condition::Sound)
+    }
+
+    pub fn sources(&self, files: &[&DataFile]) -> Vec<FileRef> {
+        files.iter().map(|file| self.table.manifest.file_ref(file)).collect()
+    }
+
+    pub fn damaged_names(&self) -> BTreeSet<String> {
+        self.files()
+            .filter(|(_, is)| *is == Condition::Damaged)
+            .filter_map(|(file, _)| file.name.clone())
+            .collect()
+    }
+
+    /// Where sound bytes are, by their id.
+    pub fn sound_copies(&self) -> HashMap<&String, &String> {
+        let sound = self.files().filter(|(_, is)| *is == Condition::Sound);
+        sound.map(|(file, _)| (&file.data.id, &file.data.path)).collect()
+    }
+
+    pub fn findings(&self, drift: &Drift, is_running: bool) -> Vec<Finding> {
+        let (manifest, copies) = (&self.table.manifest, self.sound_copies());
+        // Staging and the earlier file list go only once every file is in place.
+        let is_unpublished = !(drift.spent_staging.is_empty() && drift.old_lists.is_empty());
+        let (mut findings, mut unpublished) = (Vec::new(), drift.retired.len());
+        for (file, condition) in self.files() {
+            let path = manifest.path(file);
+            let cure = match copies.get(&file.data.id) {
+                _ if !file.area.is_history() => "The next run builds it again".to_owned(),
+                Some(copy) => format!("Copy {copy} there, which has the same bytes"),
+                None => "Put it back from a backup or an earlier object version, or give its rows up with --accept-loss"
+                    .to_owned(),
+            };
+            let (kind, what) = match condition {
+                Condition::Sound if file.data.path == path => continue,
+                Condition::Sound if is_unpublished => {
+                    unpublished += 1;
+                    continue;
+                }
+                Condition::Sound => {
+                    (Symptom::Missing, "is missing. The next run puts a copy back".to_owned())
+                }
+                Condition::Missing => (Symptom::Missing, format!("is missing. {cure}")),
+                Condition::Damaged => (Symptom::Damaged, format!("is damaged. {cure}")),
+            };
+            findings.push(Finding::new(kind, path, format!("the file of {} row(s) {what}", file.data.rows)));
+        }
+        if unpublished > 0 {
+            let (kind, cure) = match is_running {
+                true => (Symptom::Publishing, "A run is going on"),
+                false => (Symptom::Unpublished, "The next run does that"),
+            };
+            let message = format!("{unpublished} file(s) are still to be put in place or removed. {cure}");
+            findings.push(Finding::new(kind, None, message));
+        }
+        let stray =
+            "the file is stray: no manifest lists it, but queries over the folder read it. Move it away";
+        findings.extend(drift.strays.iter().map(|path| Finding::new(Symptom::Stray, path.clone(), stray)));
+        findings
+    }
+}

@@ -1,0 +1,91 @@
+//! `--accept-loss`: a commit that gives up the history files that cannot be put back.
+
+use std::collections::HashSet;
+
+use datapump_lake::{Commit, Table, given_up_folder};
+use datapump_model::{Area, DataFile, Error, Manifest, Result, Symptom, unique_token};
+
+use super::Finding;
+use super::files::{Checked, Condition};
+use crate::Pump;
+
+impl Pump {
+    /// `table` is as its manifest has it. Gives a finding for each file that it dealt with.
+    pub(super) async fn accept_loss(&self, table: &Table, checked: &Checked) -> Result<Vec<Finding>> {
+        let copies = checked.sound_copies();
+        // A file whose bytes are sound elsewhere is not lost.
+        let is_lost = |(file, is): &(&DataFile, Condition)| {
+            file.area.is_history() && *is != Condition::Sound && !copies.contains_key(&file.data.id)
+        };
+        let lost: Vec<&DataFile> = checked.files().filter(is_lost).map(|(file, _)| file).collect();
+        let mut table = table.clone();
+        let given_up = |file: &&DataFile| {
+            let message = format!("the file's {} row(s) were given up", file.data.rows);
+            Finding::new(Symptom::LossAccepted, table.manifest.path(file), message)
+        };
+        let mut findings: Vec<Finding> = lost.iter().map(given_up).collect();
+        if !lost.is_empty() {
+            self.commit_without(&mut table, &lost).await?;
+        }
+        // Queries read every file in a folder, and fail on a damaged one.
+        for path in self.given_up_paths(&table).await? {
+            let name = path.rsplit('/').next().unwrap_or(&path);
+            let aside = given_up_folder(&table.manifest.table) + name;
+            self.lake.copy(&path, &aside).await?;
+            self.lake.delete([&path]).await?;
+            findings.push(Finding::new(
+                Symptom::LossAccepted,
+                path,
+                format!("what is left of it is now {aside}"),
+            ));
+        }
+        Ok(findings)
+    }
+
+    async fn commit_without(
+        &self,
+        Table { manifest, contents }: &mut Table,
+        lost: &[&DataFile],
+    ) -> Result<()> {
+        let names: HashSet<_> = lost.iter().map(|file| &file.name).collect();
+        // A restore would take the rows that replaced the lost ones out, and put nothing in their place.
+        let orphaned = |area: &Area| matches!(area, Area::Replacements(export) if lost.iter().any(|file| file.area == Area::Overrides(export.clone())));
+        contents.files.retain(|file| !names.contains(&file.name));
+        let useless = contents.files.extract_if(.., |file| orphaned(&file.area));
+        let useless: Vec<_> = useless.map(|file| manifest.path(&file)).collect();
+        contents.lost.extend(lost.iter().map(|file| manifest.path(file)));
+
+        let (run, now) = (format!("verify-{}", unique_token()), self.clock.now());
+        *manifest = Manifest {
+            version: manifest.version + 1,
+            run: run.clone(),
+            committed_at: now,
+            ..manifest.clone()
+        };
+        self.lake.acquire(&manifest.table.cluster, &run, self.process.clone(), now).await?;
+        let committed = self.lake.commit(manifest.clone(), Some(contents.clone())).await;
+        self.lake.release(&manifest.table.cluster, &run).await?;
+        match committed? {
+            Commit::Done => self.lake.delete(useless).await,
+            Commit::LostTo(winner) => {
+                Err(Error::failed(format!("run {winner} changed the table first. Verify again")))
+            }
+        }
+    }
+
+    pub(super) async fn given_up_but_there(&self, table: &Table) -> Result<Vec<Finding>> {
+        let message =
+            "the file was given up, but queries over the folder read it. --accept-loss moves it aside";
+        let paths = self.given_up_paths(table).await?;
+        Ok(paths.into_iter().map(|path| Finding::new(Symptom::Stray, path, message)).collect())
+    }
+
+    async fn given_up_paths(&self, table: &Table) -> Result<Vec<String>> {
+        let mut there = Vec::new();
+        for path in &table.contents.lost {
+            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+            there.extend(self.lake.list(folder).await?.contains_key(path).then(|| path.clone()));
+        }
+        Ok(there)
+    }
+}

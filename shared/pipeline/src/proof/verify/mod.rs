@@ -1,0 +1,214 @@
+//! Reads the lake again and holds it against its manifests, against Glue, and against PostgreSQL.
+
+mod copies;
+mod files;
+mod loss;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datapump_lake::{Drift, Surveyed, Table};
+use datapump_model::{Error, Kind, Result, Symptom, TableId, Verification};
+use futures::StreamExt;
+use serde::Serialize;
+
+use super::live::Live;
+use crate::{Logins, Pump, Scope};
+use files::Checked;
+
+/// Tables are surveyed this many at a time, since a survey has requests that they can share.
+const SURVEYED_TOGETHER: usize = 32;
+
+/// How often a table is looked at, where runs keep changing it.
+const ATTEMPTS: u32 = 6;
+
+#[derive(Clone, Default)]
+pub struct Verify {
+    /// Compare with PostgreSQL too.
+    pub source: Option<Arc<dyn Logins>>,
+    /// Give up the history files that are missing or damaged.
+    pub accept_loss: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Verdict {
+    pub ok: bool,
+    pub tables: Vec<TableVerdict>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct TableVerdict {
+    pub cluster: String,
+    pub table: String,
+    pub ok: bool,
+    pub files: u64,
+    pub bytes: u64,
+    pub findings: Vec<Finding>,
+    /// Why it could not be verified to the end, or the result not recorded.
+    pub error: Option<String>,
+    /// A few differing rows, for the terminal only.
+    #[serde(skip)]
+    pub samples: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub kind: Symptom,
+    /// Else it is only a note.
+    pub problem: bool,
+    /// The file, or the partition's directory.
+    pub path: Option<String>,
+    pub message: String,
+}
+
+impl Finding {
+    fn new(kind: Symptom, path: impl Into<Option<String>>, message: impl Into<String>) -> Self {
+        Self { kind, problem: kind.is_problem(), path: path.into(), message: message.into() }
+    }
+}
+
+impl TableVerdict {
+    fn fail(&mut self, error: Error) {
+        self.samples.extend(error.sample);
+        self.error.get_or_insert(error.message);
+    }
+}
+
+impl Pump {
+    pub async fn verify(&self, scope: &Scope, request: &Verify) -> Result<Verdict> {
+        let (mut tables, mut live) = (Vec::new(), None);
+        let all = self.lake_tables(scope).await?;
+        if all.is_empty() {
+            return Err(Error::failed(format!("there are no tables to verify in {}", self.lake.address())));
+        }
+        for ids in all.chunks(SURVEYED_TOGETHER) {
+            for (id, surveyed) in self.lake.survey(ids.to_vec()).await?.collect::<Vec<_>>().await {
+                let mut verdict =
+                    TableVerdict { cluster: id.cluster.clone(), table: id.lake_name(), ..Default::default() };
+                if let Err(error) = self.verify_table(&id, surveyed, request, &mut live, &mut verdict).await {
+                    verdict.fail(error);
+                }
+                verdict.findings.sort();
+                verdict.ok =
+                    verdict.error.is_none() && !verdict.findings.iter().any(|finding| finding.problem);
+                tables.push(verdict);
+            }
+        }
+        Ok(Verdict { ok: tables.iter().all(|table| table.ok), tables })
+    }
+
+    /// A problem counts only once a second look has found the table and its folders as they were,
+    /// since a run that is publishing looks just like one.
+    async fn verify_table(
+        &self,
+        id: &TableId,
+        mut surveyed: Result<Surveyed>,
+        request: &Verify,
+        live: &mut Option<Live>,
+        verdict: &mut TableVerdict,
+    ) -> Result<()> {
+        let mut accepted = Vec::new();
+        for _ in 0..ATTEMPTS {
+            (verdict.findings, verdict.samples, verdict.error) = (accepted.clone(), Vec::new(), None);
+            let examined = match &surveyed {
+                Ok(Surveyed { table: None, .. }) => return Ok(()),
+                Ok(Surveyed { table: Some(table), drift }) => {
+                    self.examine(table, drift, request, live, verdict).await.map(|checked| (table, checked))
+                }
+                Err(error) => Err(error.clone()),
+            };
+            let is_sound = examined.is_ok()
+                && verdict.error.is_none()
+                && !verdict.findings.iter().any(|found| found.problem);
+            if !is_sound {
+                let again = self.survey_again(id).await;
+                let is_passing = examined.as_ref().is_err_and(|error| error.kind == Kind::Passing);
+                if again != surveyed || is_passing {
+                    verdict.error = examined.err().map(|error| error.message);
+                    surveyed = again;
+                    continue;
+                }
+            }
+            let (table, checked) = examined?;
+            self.lake.record_damage(id, &checked.damaged_names()).await.map_err(unrecorded)?;
+            if request.accept_loss && accepted.is_empty() {
+                accepted = self.accept_loss(table, &checked).await?;
+                if !accepted.is_empty() {
+                    surveyed = self.survey_again(id).await;
+                    continue;
+                }
+            }
+            return self.record_verification(table, request, verdict).await.map_err(unrecorded);
+        }
+        Err(Error::failed("runs kept changing it. Verify again when none is going on"))
+    }
+
+    async fn survey_again(&self, id: &TableId) -> Result<Surveyed> {
+        let surveyed = self.lake.survey(vec![id.clone()]).await?.next().await;
+        surveyed.ok_or_else(|| Error::failed("it was not surveyed"))?.1
+    }
+
+    async fn examine(
+        &self,
+        table: &Table,
+        drift: &Drift,
+        request: &Verify,
+        live: &mut Option<Live>,
+        verdict: &mut TableVerdict,
+    ) -> Result<Checked> {
+        let is_running = self.running(&table.manifest.table.cluster).await?.is_some();
+        let checked = self.check_files(table, drift).await?;
+        verdict.files = table.contents.files.len() as u64;
+        verdict.bytes = table.contents.files.iter().map(|file| file.data.bytes).sum();
+        verdict.findings.extend(checked.findings(drift, is_running));
+        verdict.findings.extend(self.given_up_but_there(table).await?);
+        verdict.findings.extend(self.compare_direct_copy(&checked).await?);
+        verdict.findings.extend(self.find_keys_held_twice(&checked).await?);
+
+        // Neither of these keeps damage from being recorded.
+        let kind = if is_running { Symptom::Publishing } else { Symptom::Glue };
+        match self.glue_differences(table).await {
+            Ok(differences) => {
+                verdict.findings.extend(differences.into_iter().map(|how| Finding::new(kind, None, how)))
+            }
+            Err(error) => verdict.fail(error),
+        }
+        if let Some(logins) = &request.source
+            && let Err(error) = self.compare_with_source(&checked, logins.as_ref(), live, verdict).await
+        {
+            *live = None;
+            verdict.fail(error.within("comparing with PostgreSQL"));
+        }
+        Ok(checked)
+    }
+
+    async fn record_verification(
+        &self,
+        table: &Table,
+        request: &Verify,
+        verdict: &TableVerdict,
+    ) -> Result<()> {
+        let mut problems = BTreeMap::new();
+        for finding in verdict.findings.iter().filter(|finding| finding.problem) {
+            *problems.entry(finding.kind).or_default() += 1;
+        }
+        // Half a verification says nothing good of a table.
+        if verdict.error.is_some() && problems.is_empty() {
+            return Ok(());
+        }
+        let verification = Verification {
+            at: self.clock.now(),
+            version: table.manifest.version,
+            with_source: request.source.is_some() && verdict.error.is_none(),
+            files: verdict.files,
+            bytes: verdict.bytes,
+            problems,
+        };
+        self.lake.write(&Verification::path(&table.manifest.table), &verification).await
+    }
+}
+
+fn unrecorded(error: Error) -> Error {
+    error.within("the result could not be recorded for `status` and for the next run")
+}

@@ -1,0 +1,280 @@
+//! Deletes rows by their place in the table, in transactions that the caller ends once it has seen
+//! every row that went.
+
+use std::fmt::Write;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use datapump_model::names::quote;
+use datapump_model::{Column, ColumnId, ColumnType, Error, Kind, Result, SliceId};
+
+use super::Address;
+use super::connect::Connection;
+use super::decode::Decoder;
+use super::reader::Reader;
+use super::script::Script;
+use super::select::{Selection, literal};
+use crate::types::{ColumnAccess, Scalar};
+use crate::{Limits, Rows, SourceColumn, SourceTable, TableKind};
+
+/// A row version's page and slot in its physical table. Once it is dead, another row may get them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tid(pub u64);
+
+/// What PostgreSQL knows of each row besides its values.
+#[derive(Debug, Clone, Copy)]
+pub enum SystemColumn {
+    Ctid,
+    Xmin,
+}
+
+impl SystemColumn {
+    /// Makes the column readable like any other of the table's.
+    pub fn add_to(self, table: &mut SourceTable) -> Column {
+        // Far from the ids of real columns, and from those that conditions give to partitions.
+        const FIRST_ID: ColumnId = 1 << 30;
+        let (name, attnum, type_oid, scalar, data_type) = match self {
+            Self::Ctid => ("ctid", -1, 27, Scalar::Bytea, ColumnType::Binary),
+            Self::Xmin => ("xmin", -2, 28, Scalar::Oid, ColumnType::BigInt),
+        };
+        let access = ColumnAccess { attnum, type_oid, scalar, ..ColumnAccess::default() };
+        table.columns.push(SourceColumn { access, ..SourceColumn::named(name, data_type.clone(), name) });
+        Column::new(FIRST_ID + self as ColumnId, name, data_type)
+    }
+
+    pub fn tids(batch: &RecordBatch) -> Result<Vec<Tid>> {
+        let tid = |bytes: Option<&[u8]>| {
+            let [a, b, c, d, e, f] = bytes?.try_into().ok()?;
+            Some(Tid(u64::from_be_bytes([0, 0, a, b, c, d, e, f])))
+        };
+        let column = batch.column_by_name("ctid").and_then(|column| column.as_binary_opt::<i32>());
+        column.and_then(|column| column.iter().map(tid).collect()).ok_or_else(|| lacking("ctid"))
+    }
+
+    /// The transactions that wrote the rows.
+    pub fn xmins(batch: &RecordBatch) -> Result<&[i64]> {
+        let column = batch.column_by_name("xmin").and_then(|column| column.as_primitive_opt::<Int64Type>());
+        column.map(|column| &column.values()[..]).ok_or_else(|| lacking("xmin"))
+    }
+}
+
+fn lacking(name: &str) -> Error {
+    Error::failed(format!("PostgreSQL sent rows without their {name}"))
+}
+
+/// Everything by which a `DELETE` on `tree` could change more than the rows that it returns. A
+/// foreign key or trigger on one leaf does not show on the parent.
+const SIDE_EFFECTS: &str = "
+    SELECT string_agg(effect, '; ' ORDER BY effect) FROM (
+        SELECT format('the foreign key %I of %s is ON DELETE %s', conname, conrelid::regclass,
+            CASE confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'SET DEFAULT' END)
+        FROM pg_constraint c WHERE contype = 'f' AND confdeltype NOT IN ('a', 'r') AND confrelid IN (TABLE tree)
+            AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = c.conparentid AND p.confrelid IN (TABLE tree))
+        UNION ALL
+        SELECT format('the trigger %I on %s runs on DELETE', tgname, tgrelid::regclass) FROM pg_trigger
+        WHERE tgrelid IN (TABLE tree) AND tgtype & 8 <> 0 AND tgenabled <> 'D' AND NOT (tgisinternal AND tgfoid < 16384)
+        UNION ALL
+        SELECT format('the rule %I on %s rewrites DELETE', rulename, ev_class::regclass) FROM pg_rewrite
+        WHERE ev_class IN (TABLE tree) AND ev_type = '4' AND ev_enabled <> 'D'
+    ) found(effect)";
+
+/// Shorter than the default `deadlock_timeout`, so that in a deadlock the application wins.
+const ROW_LOCK_TIMEOUT: &str = "500ms";
+
+/// A stalled purge must not keep rows locked.
+const PROOF_TIMEOUT: &str = "2min";
+
+/// Dropping it rolls back.
+pub struct Deleter {
+    /// None after a failure in the middle of a statement.
+    connection: Option<Connection>,
+    table: SourceTable,
+    /// The lake's columns, then the system columns.
+    columns: Vec<Column>,
+    limits: Limits,
+    relation: String,
+    is_partitioned: bool,
+    pub role: String,
+    /// Why this connection cannot delete.
+    pub unable: Option<Error>,
+    /// What a `DELETE` would do besides.
+    pub side_effects: Option<Error>,
+}
+
+impl Deleter {
+    /// Rows come back as `columns`, followed by `ctid` and `xmin`.
+    pub async fn open(
+        address: &Address,
+        table: &SourceTable,
+        columns: &[Column],
+        limits: Limits,
+    ) -> Result<Self> {
+        if let Some(problem) = &table.problem {
+            return Err(problem.clone());
+        }
+        if table.kind != TableKind::Table || table.segments.iter().any(|segment| segment.access.filenode == 0)
+        {
+            return Err(Error::failed(
+                "only a table whose rows are all stored here, and which the role may read whole, can be purged",
+            ));
+        }
+        let (mut table, mut columns) = (table.clone(), columns.to_vec());
+        columns.extend([SystemColumn::Ctid, SystemColumn::Xmin].map(|column| column.add_to(&mut table)));
+        let relation = format!("{}.{}", quote(&table.id.schema), quote(&table.id.name));
+        let mut connection = Connection::open(address, None).await?;
+        let sql = format!(
+            "{} SELECT current_user, relkind, has_table_privilege(oid, 'DELETE'), current_setting('transaction_read_only'),
+                ({SIDE_EFFECTS}) FROM pg_class WHERE oid = {}::regclass",
+            tree_of(&relation),
+            literal(&relation)
+        );
+        let [role, kind, may_delete, read_only, effects] = connection.texts(&sql).await?;
+        let unable = match (may_delete.as_str(), read_only.as_str()) {
+            (_, "on") => {
+                Some("the connection is read-only, as on a standby. Give --as one to the primary".to_owned())
+            }
+            ("t", _) => None,
+            _ => Some(format!(
+                "role {0} may not delete. Give --as a role that may, or run: GRANT DELETE ON {relation} TO {0}",
+                quote(&role)
+            )),
+        };
+        Ok(Self {
+            connection: Some(connection),
+            table,
+            columns,
+            limits,
+            relation,
+            is_partitioned: kind == "p",
+            role,
+            unable: unable.map(Error::failed),
+            side_effects: refusal(&effects),
+        })
+    }
+
+    /// Starts a transaction and deletes the rows at `tids` of one segment, or without `execute` only
+    /// reads them. `see` gets each row that went, which need not be the one that was there before.
+    ///
+    /// False means that another session holds some of the rows, and the transaction is rolled back.
+    /// With `skip_held`, those known to be held are left alone.
+    pub async fn take(
+        &mut self,
+        segment: u32,
+        tids: &[Tid],
+        (execute, skip_held): (bool, bool),
+        mut see: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<bool> {
+        let mut rows = self.begin(segment, execute).await?;
+        rows += " AND t.ctid = ANY ('{";
+        for (position, Tid(tid)) in tids.iter().enumerate() {
+            let _ =
+                write!(rows, "{}\"({},{})\"", if position > 0 { "," } else { "" }, tid >> 16, tid & 0xffff);
+        }
+        rows += "}'::tid[])";
+        if skip_held {
+            rows += " AND t.xmax <> ALL (ARRAY(SELECT transactionid FROM pg_locks WHERE transactionid IS NOT NULL))";
+        }
+        let Selection { list, arriving, .. } = Selection::new(&self.table, &self.columns)?;
+        let statement =
+            if execute { format!("DELETE {rows} RETURNING {list}") } else { format!("SELECT {list} {rows}") };
+        let sql = format!(
+            "SET LOCAL lock_timeout = '{ROW_LOCK_TIMEOUT}'; SET LOCAL enable_seqscan = off;
+             COPY ({statement}) TO STDOUT (FORMAT binary)"
+        );
+        let script = Script { sql, checks: 0, copies: vec![SliceId::new(segment, 0)] };
+        let mut decoder = Decoder::new(&self.columns, &arriving, self.limits.batch_bytes);
+        let mut reader =
+            Reader::start(self.connection.take().ok_or_else(closed)?, script, self.limits.row_bytes);
+        let failure = loop {
+            match reader.next(&mut decoder).await {
+                Ok(Some(rows)) => see(rows)?,
+                Ok(None) => break None,
+                Err(error) if error.kind == Kind::Passing => break Some(error),
+                Err(error) => return Err(error),
+            }
+        };
+        self.connection = Some(reader.into_connection());
+        match failure {
+            None => Ok(true),
+            // If the connection lives, it was a lock, a deadlock, or a row that moved to another partition.
+            Some(error) => self.roll_back().await.map(|()| false).map_err(|_| error),
+        }
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        self.connection.as_mut().ok_or_else(closed)?.execute("COMMIT").await
+    }
+
+    pub async fn roll_back(&mut self) -> Result<()> {
+        self.connection.as_mut().ok_or_else(closed)?.execute("ROLLBACK").await
+    }
+
+    /// Gives the `FROM` and `WHERE` of the segment's rows.
+    ///
+    /// New columns, foreign keys, triggers and rules all need a lock that conflicts with ours. Under
+    /// `READ COMMITTED` the checks see what came before it, so what they find holds until the commit.
+    async fn begin(&mut self, segment: u32, execute: bool) -> Result<String> {
+        let (relation, only) = (&self.relation, if self.is_partitioned { "" } else { "ONLY" });
+        let (lock, privilege) = match execute {
+            true => (format!("; LOCK TABLE {only} {relation} IN ROW EXCLUSIVE MODE"), "DELETE"),
+            false => (" READ ONLY".to_owned(), "SELECT"),
+        };
+        let own = self.table.columns.iter().filter(|column| column.access.attnum > 0);
+        let columns: Vec<_> = own
+            .map(|column| {
+                literal(&format!("{} {} {}", column.access.attnum, column.access.type_oid, column.name))
+            })
+            .collect();
+        let filenode =
+            self.table.segments.iter().find(|own| own.id == segment).map_or(0, |own| own.access.filenode);
+        let sql = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED{lock};
+             SET LOCAL idle_in_transaction_session_timeout = '{PROOF_TIMEOUT}';
+             {tree} SELECT leaf.oid IN (TABLE tree) AND pg_relation_filenode(leaf.oid) = '{filenode}'
+                    AND ARRAY(SELECT concat_ws(' ', attnum, atttypid, attname) FROM pg_attribute
+                        WHERE attrelid = {name}::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum) = ARRAY[{columns}],
+                ({SIDE_EFFECTS}),
+                CASE WHEN has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(leaf.oid, 'SELECT')
+                    AND has_table_privilege(leaf.oid, '{privilege}') AND NOT row_security_active(leaf.oid)
+                    THEN leaf.oid::regclass::text END,
+                pg_get_partition_constraintdef(leaf.oid)
+             FROM (SELECT) one LEFT JOIN pg_class leaf ON leaf.oid = '{segment}'",
+            tree = tree_of(relation),
+            name = literal(relation),
+            columns = columns.join(", "),
+        );
+        let [is_same, effects, leaf, bounds] =
+            self.connection.as_mut().ok_or_else(closed)?.texts(&sql).await?;
+        if is_same != "t" {
+            return Err(Error::failed("it was truncated, rewritten, altered or replaced during the purge")
+                .advise("Purge again"));
+        }
+        if let Some(refusal) = refusal(&effects).filter(|_| execute) {
+            return Err(refusal);
+        }
+        Ok(match (leaf.as_str(), bounds.as_str()) {
+            ("", "") => format!("FROM {only} {relation} t WHERE t.tableoid = '{segment}'"),
+            // The bounds let the planner skip the other leaves.
+            ("", _) => format!("FROM {only} {relation} t WHERE t.tableoid = '{segment}' AND ({bounds})"),
+            _ => format!("FROM ONLY {leaf} t WHERE true"),
+        })
+    }
+}
+
+/// The table and its partitions. Inheritance children are tables of their own.
+fn tree_of(relation: &str) -> String {
+    let name = literal(relation);
+    format!(
+        "WITH tree(oid) AS (SELECT {name}::regclass::oid UNION SELECT relid::oid FROM pg_partition_tree({name}::regclass))"
+    )
+}
+
+fn refusal(effects: &str) -> Option<Error> {
+    let error = Error::failed(format!("deleting could change rows that were not proven: {effects}"));
+    (!effects.is_empty())
+        .then(|| error.advise("Drop or disable that, or make the foreign key NO ACTION, for the purge"))
+}
+
+fn closed() -> Error {
+    Error::passing("the connection to PostgreSQL was closed")
+}
