@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import chart, console, contest, database, functions, history
+from bench import chart, console, contest, database, functions, history, proof
 from bench.report import Results
 from bench.workloads import BY_NAME
 from tools.paths import ToolError, datapump_binary, program
@@ -20,7 +20,7 @@ from tools.processes import clean_up_on_signals
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    checks = [*history.CHECKS, console.CHECK, functions.CHECK]
+    checks = [*history.CHECKS, *proof.CHECKS, console.CHECK, functions.CHECK]
     only = f"default: {', '.join(BY_NAME)}. Only when named: {', '.join(checks)}"
     names = [*BY_NAME, *checks]
     parser.add_argument("--only", nargs="+", choices=names, default=[*BY_NAME], metavar="NAME", help=only)
@@ -56,6 +56,8 @@ def run(arguments: argparse.Namespace) -> Results:
                 common = arguments.binary.resolve(), url, arguments.rounds, Path(scratch)
                 if name in history.CHECKS:
                     results.histories.append(history.run(name, *common))
+                elif name in proof.CHECKS:
+                    results.proofs.append(proof.run(name, *common))
                 elif name == console.CHECK:
                     results.answers.extend(console.run(*common))
                 elif name == functions.CHECK:

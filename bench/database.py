@@ -78,12 +78,12 @@ def settle(url: str, table: str) -> None:
 
 
 @contextlib.contextmanager
-def scratch_copy(url: str, table: str, suffix: str = "copy") -> Iterator[str]:
+def scratch_copy(url: str, table: str, suffix: str = "copy", key: str = "id") -> Iterator[str]:
     """Yields the name of a copy that may be changed, with its rows in the same order."""
     copy = f"{table}_{suffix}"
     drop = f"SET client_min_messages = warning; DROP TABLE IF EXISTS {copy}"
     in_order = "SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0"
-    create = f"CREATE TABLE {copy} AS TABLE {table}; ALTER TABLE {copy} ADD PRIMARY KEY (id)"
+    create = f"CREATE TABLE {copy} AS TABLE {table}; ALTER TABLE {copy} ADD PRIMARY KEY ({key})"
     try:
         psql(url, "-c", f"{drop}; {in_order}; {create}")
         settle(url, copy)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from bench import console, contest, functions, history
+from bench import console, contest, functions, history, proof
+from bench.measure import Cost
 from bench.workloads import BY_NAME, Ratios
 
 
@@ -16,6 +17,7 @@ class Results:
     histories: list[history.Result]
     answers: list[console.Result] = field(default_factory=list)
     on_aws: list[functions.Result] = field(default_factory=list)
+    proofs: list[proof.Result] = field(default_factory=list)
 
     def save(self, file: Path) -> None:
         file.write_text(json.dumps(asdict(self), indent=2) + "\n")
@@ -30,12 +32,15 @@ class Results:
         histories = [history.Result(**row) for row in saved["histories"]]
         answers = [console.Result(**row) for row in saved.get("answers", [])]
         on_aws = [functions.load(row) for row in saved.get("on_aws", [])]
-        return Results(saved["setting"], contests, histories, answers, on_aws)
+        proofs = [
+            proof.Result(**row | {step: Cost(**row[step]) for step in ("first_run", "verify", "purge")})
+            for row in saved.get("proofs", [])
+        ]
+        return Results(saved["setting"], contests, histories, answers, on_aws, proofs)
 
     def has_faults(self) -> bool:
-        return any(
-            row.faults for rows in (self.contests, self.histories, self.answers, self.on_aws) for row in rows
-        )
+        checked = self.contests, self.histories, self.answers, self.on_aws, self.proofs
+        return any(row.faults for rows in checked for row in rows)
 
     def markdown(self) -> str:
         parts = [self.setting]
@@ -47,6 +52,10 @@ class Results:
             head = ["20M rows", "first night's CPU over a plain copy's", "peak MB"]
             head += ["files that one correction rewrote", "its wall s", "checks"]
             parts.append(_table(head, [_history_row(result) for result in self.histories]))
+        if self.proofs:
+            head = ["wall s / CPU s / peak MB", "first run", "verify", "over the first run"]
+            head += ["bare DELETE", "purge", "over the DELETE", "checks"]
+            parts.append(_table(head, [_proof_row(result) for result in self.proofs]))
         if self.answers:
             head = ["console", "first answer s (worst)", "again s (median)", "goal", "checks"]
             parts.append(_table(head, [_answer_row(result) for result in self.answers]))
@@ -102,11 +111,31 @@ def _contest_row(result: contest.Result) -> list[str]:
     ]
 
 
-def _history_row(result: history.Result) -> list[str]:
-    verdict = "met" if result.cpu_ratio <= history.MAX_CPU_RATIO else "missed"
+def _at_most(ratio: float, most: float) -> str:
+    return f"{ratio:.2f}x (at most {most}x: {'met' if ratio <= most else 'missed'})"
+
+
+def _cost(cost: Cost) -> str:
+    return f"{cost.wall:.2f} / {cost.cpu:.2f} / {cost.peak_mb:.0f}"
+
+
+def _proof_row(result: proof.Result) -> list[str]:
     return [
         result.check,
-        f"{result.cpu_ratio:.2f}x (at most {history.MAX_CPU_RATIO}x: {verdict})",
+        _cost(result.first_run),
+        _cost(result.verify),
+        _at_most(result.verify.wall / result.first_run.wall, proof.MAX_VERIFY_RATIO),
+        f"{result.delete_wall:.2f}",
+        _cost(result.purge),
+        _at_most(result.purge.wall / result.delete_wall, proof.MAX_PURGE_RATIO),
+        _checks(result.faults),
+    ]
+
+
+def _history_row(result: history.Result) -> list[str]:
+    return [
+        result.check,
+        _at_most(result.cpu_ratio, history.MAX_CPU_RATIO),
         f"{result.peak_mb:.0f}",
         str(result.files_rewritten),
         f"{result.correction_wall:.2f}",
