@@ -119,3 +119,19 @@ fn an_erase_waits_again_and_leaves_no_detour() {
     served.datapump(&["erase", "--table", &table, "--where", "id = 7", "--execute"]).ok();
     assert_eq!(detours(), 0);
 }
+
+#[test]
+fn verify_finds_a_wrong_location_and_the_next_run_mends_it() {
+    let served = Served::new(Moto::shared(), PAYMENTS);
+    served.configure("pagamentos", "");
+    served.run();
+    served.datapump(&["verify"]).ok();
+
+    let Entry::Table { mut table, version } = served.entries("_catalog").remove(0) else { panic!() };
+    table.location += "elsewhere/";
+    served.with_glue(async |glue| glue.apply(&Change::UpdateTable { table: table.into(), version }).await);
+    let ran = served.datapump(&["verify", "--json"]).exits(1).says(&["points at", "elsewhere/"]);
+    assert_eq!(ran.table("pagamentos")["findings"][0]["kind"], "glue");
+    served.run();
+    served.datapump(&["verify"]).ok();
+}
