@@ -71,10 +71,12 @@ struct Purging<'a> {
 impl Pump {
     /// The one table that a purge is about.
     pub async fn table_to_purge(&self, scope: &Scope) -> Result<TableId> {
-        let tables = if scope.tables.is_empty() { Vec::new() } else { self.lake_tables(scope).await? };
+        let mut tables = if scope.tables.is_empty() { Vec::new() } else { self.lake_tables(scope).await? };
+        // The lake may also have the table under a cluster that this configuration cannot reach.
+        tables.retain(|table| self.config.clusters.contains_key(&table.cluster));
         let one = <[TableId; 1]>::try_from(tables).map(|[table]| table);
         one.map_err(|_| {
-            Error::usage("purge takes one table. Name it with --table, and --cluster if several have it")
+            Error::usage("purge takes one table of a configured cluster. Name it with --table, and --cluster if several have it")
         })
     }
 
