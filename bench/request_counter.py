@@ -1,10 +1,11 @@
-"""A relay in front of an S3 server that counts requests as S3 bills them."""
+"""A relay in front of an S3 server that counts requests as S3 bills them, and can delay them."""
 
 import contextlib
 import re
 import socket
 import socketserver
 import threading
+import time
 from urllib.parse import urlsplit
 
 from tools.processes import HOST
@@ -17,9 +18,10 @@ class RequestCounter(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, endpoint: str) -> None:
+    def __init__(self, endpoint: str, delay_seconds: float = 0) -> None:
         super().__init__((HOST, 0), socketserver.BaseRequestHandler)
         self._target = HOST, urlsplit(endpoint).port or 80
+        self._delay = delay_seconds
         self._is_write: list[bool] = []
         self.endpoint = f"http://{HOST}:{self.socket.getsockname()[1]}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -41,5 +43,7 @@ class RequestCounter(socketserver.ThreadingTCPServer):
             while data := source.recv(1 << 20):
                 if (line := REQUEST.match(data)) and b"?delete" not in line[2]:
                     self._is_write.append(line[1].startswith(b"P") or b"list-type=" in line[2])
+                if line:
+                    time.sleep(self._delay)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
