@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import chart, console, contest, database, functions, history, proof
+from bench import chart, console, contest, database, functions, history, proof, shapes
 from bench.report import Results
 from bench.workloads import BY_NAME
 from tools.paths import ToolError, datapump_binary, program
@@ -20,7 +20,7 @@ from tools.processes import clean_up_on_signals
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    checks = [*history.CHECKS, *proof.CHECKS, console.CHECK, functions.CHECK]
+    checks = [*history.CHECKS, *proof.CHECKS, console.CHECK, functions.CHECK, shapes.CHECK]
     only = f"default: {', '.join(BY_NAME)}. Only when named: {', '.join(checks)}"
     names = [*BY_NAME, *checks]
     parser.add_argument("--only", nargs="+", choices=names, default=[*BY_NAME], metavar="NAME", help=only)
@@ -60,6 +60,8 @@ def run(arguments: argparse.Namespace) -> Results:
                     results.proofs.append(proof.run(name, *common))
                 elif name == console.CHECK:
                     results.answers.extend(console.run(*common))
+                elif name == shapes.CHECK:
+                    results.breadth.extend(shapes.run(arguments.binary.resolve(), url, Path(scratch)))
                 elif name == functions.CHECK:
                     results.on_aws.append(functions.run(arguments.binary.resolve(), url, Path(scratch)))
                 else:

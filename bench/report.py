@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from bench import console, contest, functions, history, proof
+from bench import console, contest, functions, history, proof, shapes
 from bench.measure import Cost
 from bench.workloads import BY_NAME, Ratios
 
@@ -18,6 +18,7 @@ class Results:
     answers: list[console.Result] = field(default_factory=list)
     on_aws: list[functions.Result] = field(default_factory=list)
     proofs: list[proof.Result] = field(default_factory=list)
+    breadth: list[shapes.Result] = field(default_factory=list)
 
     def save(self, file: Path) -> None:
         file.write_text(json.dumps(asdict(self), indent=2) + "\n")
@@ -36,10 +37,11 @@ class Results:
             proof.Result(**row | {step: Cost(**row[step]) for step in ("first_run", "verify", "purge")})
             for row in saved.get("proofs", [])
         ]
-        return Results(saved["setting"], contests, histories, answers, on_aws, proofs)
+        breadth = [shapes.Result(**row) for row in saved.get("breadth", [])]
+        return Results(saved["setting"], contests, histories, answers, on_aws, proofs, breadth)
 
     def has_faults(self) -> bool:
-        checked = self.contests, self.histories, self.answers, self.on_aws, self.proofs
+        checked = self.contests, self.histories, self.answers, self.on_aws, self.proofs, self.breadth
         return any(row.faults for rows in checked for row in rows)
 
     def markdown(self) -> str:
@@ -56,6 +58,11 @@ class Results:
             head = ["wall s / CPU s / peak MB", "first run", "verify", "over the first run"]
             head += ["bare DELETE", "purge", "over the DELETE", "checks"]
             parts.append(_table(head, [_proof_row(result) for result in self.proofs]))
+        if self.breadth:
+            head = ["wall s", "lake", *shapes.COMMANDS, "peak MB", "checks"]
+            parts.append(
+                _table(head, [[*shapes.row(result), _checks(result.faults)] for result in self.breadth])
+            )
         if self.answers:
             head = ["console", "first answer s (worst)", "again s (median)", "goal", "checks"]
             parts.append(_table(head, [_answer_row(result) for result in self.answers]))

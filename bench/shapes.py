@@ -47,21 +47,39 @@ _MANY = """DO $$ BEGIN FOR n IN 2..2000 LOOP
   EXECUTE format('CREATE TABLE t%s AS TABLE t', n); COMMIT;
 END LOOP; END $$"""
 _MIXED = ["(random() * 1e6)::int", "random()::real", "'k' || (random() * 20)::int", "random() < 0.5"]
-_WORDS = "(SELECT string_agg(left(md5((id * n % 5000)::text), 3 + n % 6), ' ') FROM generate_series(1, 600) n)"
+_WORDS = (
+    "(SELECT string_agg(left(md5((id * n % 5000)::text), 3 + n % 6), ' ') FROM generate_series(1, 600) n)"
+)
 _EVENT = "(random() * 1e5)::int AS customer, (random() * 500)::numeric(9, 2) AS amount"
 
 SHAPES = [
     Shape("2,000 tiny tables", _table(20, "md5(id::text) AS code"), then=_MANY),
-    Shape("500 columns, 50,000 rows", _table(50_000, ", ".join(f"{_MIXED[n % 4]} AS c{n}" for n in range(499)))),
-    Shape("long text and jsonb, 10,000 rows", _table(10_000, f"{_WORDS} AS body, to_jsonb({_WORDS}) AS document")),
+    Shape(
+        "500 columns, 50,000 rows", _table(50_000, ", ".join(f"{_MIXED[n % 4]} AS c{n}" for n in range(499)))
+    ),
+    Shape(
+        "long text and jsonb, 10,000 rows",
+        _table(10_000, f"{_WORDS} AS body, to_jsonb({_WORDS}) AS document"),
+    ),
     Shape(
         "one huge partition and 999 small, 2M rows",
         _table(2_000_000, f"CASE WHEN id % 10 = 0 THEN id % 9990 / 10 + 1 ELSE 0 END AS tenant, {_EVENT}"),
         _partitioned("tenant + 0"),
     ),
-    Shape("a sort larger than memory, 3M rows", _table(3_000_000, f"md5(id::text) AS code, {_EVENT}"), 'sort_by = ["code"]'),
-    Shape("scattered over 100, 2M rows", _table(2_000_000, _EVENT), _partitioned("customer % 100"), on_s3=False),
-    Shape("scattered over 100, 20M rows", _table(20_000_000, _EVENT), _partitioned("customer % 100"), on_s3=False),
+    Shape(
+        "a sort larger than memory, 3M rows",
+        _table(3_000_000, f"md5(id::text) AS code, {_EVENT}"),
+        'sort_by = ["code"]',
+    ),
+    Shape(
+        "scattered over 100, 2M rows", _table(2_000_000, _EVENT), _partitioned("customer % 100"), on_s3=False
+    ),
+    Shape(
+        "scattered over 100, 20M rows",
+        _table(20_000_000, _EVENT),
+        _partitioned("customer % 100"),
+        on_s3=False,
+    ),
 ]
 
 
@@ -88,7 +106,9 @@ def _prepare(url: str, name: str, shape: Shape) -> str:
 def _time(binary: Path, shape: Shape, url: str, lake: str, config: Path, env: list[str]) -> Result:
     name = url.rsplit("/", 1)[1]
     head = f"lake = {json.dumps(lake)}\n[clusters.shapes]\npostgres = {json.dumps(url)}\n"
-    config.write_text(f'{head}[[table]]\ncluster = "shapes"\ndatabase = "{name}"\nname = "t"\n{shape.settings}\n')
+    config.write_text(
+        f'{head}[[table]]\ncluster = "shapes"\ndatabase = "{name}"\nname = "t"\n{shape.settings}\n'
+    )
     options = ["--config", str(config), f"--memory={MEMORY_MB}MB", "--json"]
     # `verify` is among them, and any command that fails ends the benchmark.
     costs = [

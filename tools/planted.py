@@ -67,7 +67,10 @@ def is_caught(fault: Fault) -> bool:
         file.write_text(sound)
     lines = tested.stdout.splitlines()
     first = next((number for number, line in enumerate(lines) if "panicked" in line), None)
-    print(f"{fault.name}: " + ("NOT CAUGHT" if first is None else f"caught: {lines[first + 1][:110]}"), flush=True)
+    print(
+        f"{fault.name}: " + ("NOT CAUGHT" if first is None else f"caught: {lines[first + 1][:110]}"),
+        flush=True,
+    )
     return tested.returncode != 0
 
 

@@ -12,7 +12,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{KB, MB};
-use crate::held::Place;
+use crate::held::{Place, gather};
 use crate::parquet_file::Format;
 use crate::read::Reader;
 use crate::run::{Block, read_blocks};
@@ -174,8 +174,15 @@ impl Builder<'_> {
         let staging = self.staging.share(2);
         let mut writer = SortedWriter::of(&staging, &self.format, self.order.clone());
         self.add_files(&mut writer, output, staging.budget.share(2)).await?;
-        for (batch, rows) in spans {
-            writer.write(&batches[*batch as usize].slice(rows.start as usize, rows.len())).await?;
+        // A slice costs as much for each column as copying a hundred values does.
+        if spans.len() > 1 && output.spilled_bytes <= staging.budget.batch_bytes() as u64 {
+            let places = spans.iter().flat_map(|(batch, rows)| rows.clone().map(move |row| (*batch, row)));
+            let rows = gather(batches, &places.collect::<Vec<_>>())?;
+            writer.write(&rows).await?;
+        } else {
+            for (batch, rows) in spans {
+                writer.write(&batches[*batch as usize].slice(rows.start as usize, rows.len())).await?;
+            }
         }
         writer.finish().await
     }

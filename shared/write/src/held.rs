@@ -78,27 +78,27 @@ impl Held {
         let arrays = arrays.collect::<Result<_, _>>()?;
         Ok(RecordBatch::try_new_with_options(schema, arrays, &options)?)
     }
+}
 
-    /// Copies these rows into one batch.
-    pub fn gather(&self, places: &[Place]) -> Result<RecordBatch> {
-        let first = self.batches.first().ok_or_else(|| Error::failed("no rows are held"))?;
-        // Only the batches in use are passed on, since each costs time for every column.
-        let mut used = Vec::new();
-        let mut renumbered = vec![usize::MAX; self.batches.len()];
-        let places = places.iter().map(|&(batch, row)| {
-            let number = &mut renumbered[batch as usize];
-            if *number == usize::MAX {
-                *number = used.len();
-                used.push(&self.batches[batch as usize]);
-            }
-            (*number, row as usize)
-        });
-        let places: Vec<_> = places.collect();
-        let arrays = (0..first.num_columns()).map(|column| {
-            let arrays: Vec<&dyn Array> = used.iter().map(|batch| batch.column(column).as_ref()).collect();
-            interleave(&arrays, &places)
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(places.len()));
-        Ok(RecordBatch::try_new_with_options(first.schema(), arrays.collect::<Result<_, _>>()?, &options)?)
-    }
+/// Copies these rows into one batch.
+pub(crate) fn gather(batches: &[RecordBatch], places: &[Place]) -> Result<RecordBatch> {
+    let first = batches.first().ok_or_else(|| Error::failed("no rows are held"))?;
+    // Only the batches in use are passed on, since each costs time for every column.
+    let mut used = Vec::new();
+    let mut renumbered = vec![usize::MAX; batches.len()];
+    let places = places.iter().map(|&(batch, row)| {
+        let number = &mut renumbered[batch as usize];
+        if *number == usize::MAX {
+            *number = used.len();
+            used.push(&batches[batch as usize]);
+        }
+        (*number, row as usize)
+    });
+    let places: Vec<_> = places.collect();
+    let arrays = (0..first.num_columns()).map(|column| {
+        let arrays: Vec<&dyn Array> = used.iter().map(|batch| batch.column(column).as_ref()).collect();
+        interleave(&arrays, &places)
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(places.len()));
+    Ok(RecordBatch::try_new_with_options(first.schema(), arrays.collect::<Result<_, _>>()?, &options)?)
 }

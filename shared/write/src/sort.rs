@@ -13,7 +13,7 @@ use futures::stream::BoxStream;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
-use crate::held::{Held, Place};
+use crate::held::{Held, Place, gather};
 use crate::parquet_file::Format;
 use crate::run::{Block, BlockWriter, read_blocks};
 use crate::sizes::{MAX_BATCH_ROWS, decoded_bytes, pieces};
@@ -158,7 +158,7 @@ impl Sorter {
             Sink::Files(_) => self.staging.budget.batch_bytes(),
         };
         for places in held.cut(order, bytes) {
-            let batch = held.gather(places)?;
+            let batch = gather(&held.batches, places)?;
             match sink {
                 Sink::Run(run) => {
                     self.largest_block = self.largest_block.max(decoded_bytes(&batch));
