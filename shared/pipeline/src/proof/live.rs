@@ -72,7 +72,7 @@ impl Pump {
     }
 
     /// One connection holds the snapshot, and a purge has one more.
-    fn readers(&self, table: &TableId) -> usize {
+    pub(super) fn readers(&self, table: &TableId) -> usize {
         let allowed =
             self.config.clusters.get(&table.cluster).map(|cluster| cluster.max_connections.saturating_sub(2));
         self.capacity.workers.min(allowed.unwrap_or(usize::MAX)).max(1)

@@ -3,6 +3,7 @@
 //! `DATAPUMP_SEEDS=FIRST..END` runs other seeds than those of CI.
 
 mod each_fault;
+mod fuzz;
 mod luck;
 mod memory;
 mod model;

@@ -8,13 +8,16 @@ mod find;
 mod prove;
 mod terms;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use chrono::TimeDelta;
 use datapump_lake::Table;
 use datapump_model::{Area, DataFile, Error, Kind, Manifest, Receipt, Result, TableId, unique_token};
+use datapump_source::SourceTable;
 use datapump_source::postgres::{Address, Deleter};
 use datapump_sql::Predicate;
+use futures::future::join_all;
 use serde::Serialize;
 
 use super::live::{Live, limits};
@@ -27,6 +30,9 @@ use terms::Terms;
 
 /// How often in a row it starts again without having deleted a row.
 const FRUITLESS_PASSES: u32 = 8;
+
+/// Returning a row costs the server more than deleting it. More than this would crowd the application.
+const MOST_DELETERS: usize = 2;
 
 /// After a kill, the receipt lacks at most what this long deleted.
 const RECEIPT_INTERVAL: TimeDelta = TimeDelta::seconds(5);
@@ -63,7 +69,7 @@ struct Purging<'a> {
     table: &'a TableId,
     address: &'a Address,
     request: &'a Purge,
-    outcome: Purged,
+    outcome: Mutex<Purged>,
     /// The manifest that the present pass began with.
     version: u64,
 }
@@ -96,17 +102,18 @@ impl Pump {
             accepted_losses: request.accept_loss.clone(),
             ..Receipt::default()
         };
-        let outcome = Purged { counts, executed: request.execute, ..Purged::default() };
+        let outcome = Mutex::new(Purged { counts, executed: request.execute, ..Purged::default() });
         let mut purging = Purging { pump: self, table, address, request, outcome, version: 0 };
         let ended = tokio::select! {
             ended = purging.passes() => ended,
             () = stop => Err(Error::failed("interrupted. Purge again to go on")),
         };
-        purging.outcome.counts.finished = ended.is_ok();
+        purging.outcome().counts.finished = ended.is_ok();
         let failure = ended.and(purging.save().await).err().map(|error| error.within(table));
+        let outcome = purging.outcome().clone();
         match failure {
-            Some(error) if purging.outcome.receipt.is_none() => Err(error),
-            failure => Ok(Purged { failure, ..purging.outcome }),
+            Some(error) if outcome.receipt.is_none() => Err(error),
+            failure => Ok(Purged { failure, ..outcome }),
         }
     }
 }
@@ -115,9 +122,9 @@ impl Purging<'_> {
     async fn passes(&mut self) -> Result<()> {
         let mut fruitless = 0;
         loop {
-            let deleted = self.outcome.counts.rows_deleted;
+            let deleted = self.outcome().counts.rows_deleted;
             let Err(error) = self.pass().await else { return Ok(()) };
-            fruitless = if self.outcome.counts.rows_deleted > deleted { 0 } else { fruitless + 1 };
+            fruitless = if self.outcome().counts.rows_deleted > deleted { 0 } else { fruitless + 1 };
             match error.kind {
                 Kind::Missing if !self.pump.lake.has_moved_on(self.table, self.version).await? => {
                     return Err(error.advise("Run `datapump verify`"));
@@ -138,7 +145,7 @@ impl Purging<'_> {
         let manifest = &table.manifest;
         let history = purgeable_history(manifest, pump.settings_of(self.table))?;
         let (time_zone, now) =
-            (pump.config.cluster(&self.table.cluster)?.time_zone, self.outcome.counts.started_at);
+            (pump.config.cluster(&self.table.cluster)?.time_zone, self.outcome().counts.started_at);
         let condition = Predicate::with_partitions(&request.condition, &history.shape, time_zone, now);
         let condition = condition.map_err(|error| error.within("--where"))?;
 
@@ -146,16 +153,7 @@ impl Purging<'_> {
         let source =
             live.table(self.table).ok_or_else(|| Error::failed("PostgreSQL has no such table"))?.clone();
         let terms = Terms::new(manifest, history, &source, condition, &request.accept_loss)?;
-        let deleter =
-            Deleter::open(&live.address, &source, &terms.columns, limits(pump.capacity.budget)).await?;
-        if let Some(refusal) =
-            deleter.side_effects.as_ref().or(deleter.unable.as_ref()).filter(|_| request.execute)
-        {
-            return Err(refusal.clone());
-        }
-        self.outcome.refusal = deleter.side_effects.as_ref().map(Error::to_string);
-        self.outcome.note = deleter.unable.as_ref().map(Error::to_string);
-        self.outcome.counts.role.clone_from(&deleter.role);
+        let deleter = self.open_deleter(&live.address, &source, &terms).await?;
         self.note_export(manifest);
 
         // Only the rows can show whether one of them is infinite, and a refusal should come first.
@@ -163,16 +161,68 @@ impl Purging<'_> {
         let mut infinite = slices.flat_map(|slice| slice.infinite.keys());
         let rehearses = request.execute && infinite.any(|column| !request.accept_loss.contains(column));
         let (address, horizon) = (live.address.clone(), live.horizon().clone());
-        let mut prover =
-            Prover { purging: self, deleter, terms, manifest: manifest.clone(), horizon, execute: false };
-        let mut found = pump.find(live, &source, &table, &prover.terms).await?;
-        if rehearses {
-            prover.prove(found).await?;
-            found =
-                pump.find(Live::open(&address, &source.id).await?, &source, &table, &prover.terms).await?;
+        let mut found = pump.find(live, &source, &table, &terms).await?;
+        let mut deleters = vec![deleter];
+        let most = if request.pause.is_zero() { MOST_DELETERS.min(pump.readers(self.table)) } else { 1 };
+        while deleters.len() < most.min(found.files.len()) {
+            deleters.push(self.open_deleter(&address, &source, &terms).await?);
         }
-        prover.execute = request.execute;
-        prover.prove(found).await
+        let prover = |deleter| {
+            let (terms, manifest, horizon) = (terms.clone(), manifest.clone(), horizon.clone());
+            Prover { purging: self, deleter, terms, manifest, horizon, execute: false }
+        };
+        let mut provers: Vec<_> = deleters.into_iter().map(prover).collect();
+        if rehearses {
+            self.prove(&mut provers, found, false).await?;
+            found = pump.find(Live::open(&address, &source.id).await?, &source, &table, &terms).await?;
+        }
+        self.prove(&mut provers, found, request.execute).await
+    }
+
+    /// Refuses a table that may not be purged, unless this is a dry run.
+    async fn open_deleter(&self, address: &Address, source: &SourceTable, terms: &Terms) -> Result<Deleter> {
+        let deleter =
+            Deleter::open(address, source, &terms.columns, limits(self.pump.capacity.budget)).await?;
+        let refusal = deleter.side_effects.as_ref().or(deleter.unable.as_ref());
+        if let Some(refusal) = refusal.filter(|_| self.request.execute) {
+            return Err(refusal.clone());
+        }
+        let mut outcome = self.outcome();
+        outcome.refusal = deleter.side_effects.as_ref().map(Error::to_string);
+        outcome.note = deleter.unable.as_ref().map(Error::to_string);
+        outcome.counts.role.clone_from(&deleter.role);
+        Ok(deleter)
+    }
+
+    async fn prove(&self, provers: &mut [Prover<'_, '_>], found: Found, execute: bool) -> Result<()> {
+        let (pump, table, Found { selected, paired, files, pairs }) = (self.pump, self.table, found);
+        {
+            let counts = &mut self.outcome().counts;
+            (counts.rows_proven, counts.rows_kept) = (counts.rows_deleted, selected);
+        }
+        if execute && self.outcome().receipt.is_none() {
+            // A lake that cannot take the receipt stops the purge before it deletes.
+            let time = self.outcome().counts.started_at.format("%Y%m%dT%H%M%SZ").to_string();
+            let path = format!("{}{time}-{}.json", Receipt::folder(table), unique_token());
+            self.save_as(&path).await?;
+            self.outcome().receipt = Some(path);
+        }
+        pump.progress.tell(Event::WillRead { table, rows: paired });
+        pump.progress
+            .tell(Event::Wave { doing: if execute { "deleting" } else { "proving" }, tasks: files.len() });
+
+        let queue = Mutex::new(files.into_iter());
+        let (queue, pairs) = (&|| queue.lock().unwrap_or_else(PoisonError::into_inner), &pairs);
+        let lanes = provers.iter_mut().map(|prover| async move {
+            prover.execute = execute;
+            loop {
+                let Some((file, buckets)) = queue().next() else { return Ok(()) };
+                // The others finish their file: stopped in mid-commit, they could not count its rows.
+                prover.file(&file, pairs, buckets).await.inspect_err(|_| *queue() = Default::default())?;
+                pump.progress.tell(Event::TaskDone);
+            }
+        });
+        join_all(lanes.collect::<Vec<_>>()).await.into_iter().collect()
     }
 
     /// The table once its history is all in `longterm/`, where readers find it.
@@ -197,62 +247,47 @@ impl Purging<'_> {
         }
     }
 
-    fn note_export(&mut self, manifest: &Manifest) {
+    fn outcome(&self) -> MutexGuard<'_, Purged> {
+        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note_export(&self, manifest: &Manifest) {
         let (counts, database) =
-            (&mut self.outcome.counts, manifest.table.athena_database(Some(&Area::Longterm)));
+            (&mut self.outcome().counts, manifest.table.athena_database(Some(&Area::Longterm)));
         counts.export = manifest.last_export().map(|export| export.id.clone()).unwrap_or_default();
         counts.query_table = format!("{database}.{}", manifest.athena_name);
     }
 
     /// Counts one transaction's rows.
-    async fn count(&mut self, rows: usize, deleted: bool) -> Result<()> {
-        let counts = &mut self.outcome.counts;
-        counts.rows_proven += rows as u64;
-        counts.rows_kept = counts.rows_kept.saturating_sub(rows as u64);
-        if deleted {
-            counts.rows_deleted += rows as u64;
-            counts.transactions += 1;
-            if self.pump.clock.now() - counts.updated_at >= RECEIPT_INTERVAL {
-                self.save().await?;
-            }
-            if !self.request.pause.is_zero() {
-                tokio::time::sleep(self.request.pause).await;
-            }
+    async fn count(&self, rows: usize, deleted: bool) -> Result<()> {
+        let saved_at = {
+            let counts = &mut self.outcome().counts;
+            counts.rows_proven += rows as u64;
+            counts.rows_kept = counts.rows_kept.saturating_sub(rows as u64);
+            counts.rows_deleted += u64::from(deleted) * rows as u64;
+            counts.transactions += u64::from(deleted);
+            counts.updated_at
+        };
+        if deleted && self.pump.clock.now() - saved_at >= RECEIPT_INTERVAL {
+            self.save().await?;
+        }
+        if deleted && !self.request.pause.is_zero() {
+            tokio::time::sleep(self.request.pause).await;
         }
         Ok(())
     }
 
-    async fn save(&mut self) -> Result<()> {
-        self.outcome.counts.updated_at = self.pump.clock.now();
-        match &self.outcome.receipt {
-            Some(path) => self.pump.lake.write(path, &self.outcome.counts).await,
+    async fn save(&self) -> Result<()> {
+        let path = self.outcome().receipt.clone();
+        match path {
+            Some(path) => self.save_as(&path).await,
             None => Ok(()),
         }
     }
-}
 
-impl Prover<'_, '_> {
-    async fn prove(&mut self, Found { selected, paired, files, pairs }: Found) -> Result<()> {
-        let Purging { pump, table, outcome, .. } = &mut *self.purging;
-        let (pump, table) = (*pump, *table);
-        (outcome.counts.rows_proven, outcome.counts.rows_kept) = (outcome.counts.rows_deleted, selected);
-        if self.execute && outcome.receipt.is_none() {
-            // A lake that cannot take the receipt stops the purge before it deletes.
-            let time = outcome.counts.started_at.format("%Y%m%dT%H%M%SZ");
-            let path = format!("{}{time}-{}.json", Receipt::folder(table), unique_token());
-            outcome.counts.updated_at = pump.clock.now();
-            pump.lake.write(&path, &outcome.counts).await?;
-            outcome.receipt = Some(path);
-        }
-        pump.progress.tell(Event::WillRead { table, rows: paired });
-        pump.progress.tell(Event::Wave {
-            doing: if self.execute { "deleting" } else { "proving" },
-            tasks: files.len(),
-        });
-        for (file, buckets) in files {
-            self.file(&file, &pairs, buckets).await?;
-            pump.progress.tell(Event::TaskDone);
-        }
-        Ok(())
+    async fn save_as(&self, path: &str) -> Result<()> {
+        self.outcome().counts.updated_at = self.pump.clock.now();
+        let counts = self.outcome().counts.clone();
+        self.pump.lake.write(path, &counts).await
     }
 }

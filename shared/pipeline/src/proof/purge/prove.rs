@@ -29,7 +29,7 @@ const LOCK_WAITS: u32 = 32;
 type Claims = Vec<(Tid, u32)>;
 
 pub(super) struct Prover<'a, 'b> {
-    pub purging: &'a mut Purging<'b>,
+    pub purging: &'a Purging<'b>,
     pub deleter: Deleter,
     pub terms: Terms,
     /// The newest manifest seen.
