@@ -8,9 +8,9 @@ mod source;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datapump_lake::{Drift, Surveyed, Table};
+use datapump_lake::{Drift, REQUESTS_AT_ONCE, Surveyed, Table};
 use datapump_model::{Error, Kind, Result, Symptom, TableId, Verification};
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::live::Live;
@@ -18,7 +18,7 @@ use crate::{Logins, Pump, Scope};
 use files::Checked;
 
 /// Tables are surveyed this many at a time, since a survey has requests that they can share.
-const SURVEYED_TOGETHER: usize = 32;
+const SURVEYED_TOGETHER: usize = 256;
 
 /// How often a table is looked at, where runs keep changing it.
 const ATTEMPTS: u32 = 6;
@@ -83,19 +83,41 @@ impl Pump {
             return Err(Error::failed(format!("there are no tables to verify in {}", self.lake.address())));
         }
         for ids in all.chunks(SURVEYED_TOGETHER) {
-            for (id, surveyed) in self.lake.survey(ids.to_vec()).await?.collect::<Vec<_>>().await {
-                let mut verdict =
-                    TableVerdict { cluster: id.cluster.clone(), table: id.lake_name(), ..Default::default() };
-                if let Err(error) = self.verify_table(&id, surveyed, request, &mut live, &mut verdict).await {
-                    verdict.fail(error);
-                }
-                verdict.findings.sort();
-                verdict.ok =
-                    verdict.error.is_none() && !verdict.findings.iter().any(|finding| finding.problem);
-                tables.push(verdict);
+            let surveys: Vec<_> = self.lake.survey(ids.to_vec()).await?.collect().await;
+            let (small, large): (Vec<_>, Vec<_>) =
+                surveys.into_iter().partition(|(_, surveyed)| request.source.is_none() && is_small(surveyed));
+            let each = small
+                .into_iter()
+                .map(|(id, surveyed)| async move { self.verdict(id, surveyed, request, &mut None).await });
+            tables.extend(
+                stream::iter(each.collect::<Vec<_>>())
+                    .buffer_unordered(REQUESTS_AT_ONCE)
+                    .collect::<Vec<_>>()
+                    .await,
+            );
+            for (id, surveyed) in large {
+                tables.push(self.verdict(id, surveyed, request, &mut live).await);
             }
         }
+        tables.sort_by(|a, b| (&a.cluster, &a.table).cmp(&(&b.cluster, &b.table)));
         Ok(Verdict { ok: tables.iter().all(|table| table.ok), tables })
+    }
+
+    async fn verdict(
+        &self,
+        id: TableId,
+        surveyed: Result<Surveyed>,
+        request: &Verify,
+        live: &mut Option<Live>,
+    ) -> TableVerdict {
+        let mut verdict =
+            TableVerdict { cluster: id.cluster.clone(), table: id.lake_name(), ..Default::default() };
+        if let Err(error) = self.verify_table(&id, surveyed, request, live, &mut verdict).await {
+            verdict.fail(error);
+        }
+        verdict.findings.sort();
+        verdict.ok = verdict.error.is_none() && !verdict.findings.iter().any(|finding| finding.problem);
+        verdict
     }
 
     /// A problem counts only once a second look has found the table and its folders as they were,
@@ -207,6 +229,12 @@ impl Pump {
         };
         self.lake.write(&Verification::path(&table.manifest.table), &verification).await
     }
+}
+
+/// Such a table takes no memory to speak of, and its time goes to waiting for storage.
+fn is_small(surveyed: &Result<Surveyed>) -> bool {
+    let Ok(Surveyed { table: Some(Table { contents, .. }), .. }) = surveyed else { return false };
+    contents.files.len() <= 4 && contents.files.iter().all(|file| file.data.decoded_bytes <= 256 << 10)
 }
 
 fn unrecorded(error: Error) -> Error {
