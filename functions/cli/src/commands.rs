@@ -26,7 +26,7 @@ pub async fn execute(Cli { command, common }: Cli, capacity: Capacity) -> Result
             let pump =
                 pump(common.config_for(&direct, Access::Write).await?, capacity, Access::Write).await?;
             if direct.from.is_some() {
-                pump.guard_plain_copy(common.cluster_name()).await?;
+                pump.guard_plain_copy(common.cluster.as_deref()).await?;
             }
             let report =
                 run(pump, Request { command: pipeline::Command::Run { full }, scope, export }).await?;

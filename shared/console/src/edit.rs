@@ -2,7 +2,7 @@
 
 use datapump_model::config::{Config, PartitionBy};
 use datapump_model::{Error, Result, TableId};
-use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, InlineTable, Item, RawString, Table, Value};
+use toml_edit::{Array, ArrayOfTables, Decor, DocumentMut, InlineTable, Item, Key, RawString, Table, Value};
 
 use crate::draft::Draft;
 
@@ -35,7 +35,10 @@ pub fn edit(text: &str, id: &TableId, draft: Option<&Draft>) -> Result<String> {
     }
     document.insert("table", Item::ArrayOfTables(sections));
     document.set_trailing(trailing);
-    let edited = document.to_string();
+    let mut edited = document.to_string();
+    if text.contains("\r\n") {
+        edited = edited.lines().flat_map(|line| [line, "\r\n"]).collect();
+    }
     Config::parse(&edited).map(|_| edited)
 }
 
@@ -109,8 +112,12 @@ fn unset(section: &mut Table, name: &str) {
     let Some((key, item)) = section.remove_entry(name) else { return };
     let kept = comments(key.leaf_decor())
         + &item.as_value().map(|value| comments(value.decor())).unwrap_or_default();
+    move_to_heading(section, &kept);
+}
+
+fn move_to_heading(section: &mut Table, comments: &str) {
     let heading = section.decor_mut();
-    heading.set_prefix(raw(heading.prefix()).to_owned() + &kept);
+    heading.set_prefix(raw(heading.prefix()).to_owned() + comments);
 }
 
 /// Values are replaced where they stand, so comments between them stay.
@@ -147,6 +154,14 @@ fn set_levels(section: &mut Table, levels: &[PartitionBy]) {
         return set_list(section, "partition_by", values, true);
     };
     // The levels are written as `[[table.partition_by]]`.
+    let mut kept = String::new();
+    for gone in written.iter().skip(levels.len()) {
+        let fields = gone
+            .get_values()
+            .into_iter()
+            .flat_map(|(keys, value)| keys.into_iter().map(Key::leaf_decor).chain([value.decor()]));
+        kept.extend([gone.decor()].into_iter().chain(fields).map(comments));
+    }
     while written.len() > levels.len() {
         written.remove(levels.len());
     }
@@ -156,6 +171,7 @@ fn set_levels(section: &mut Table, levels: &[PartitionBy]) {
             None => written.push(fields(level).into_iter().collect()),
         }
     }
+    move_to_heading(section, &kept);
 }
 
 #[cfg(test)]
@@ -221,12 +237,21 @@ exclude_columns = ['card']
     fn other_ways_to_write_tables_are_edited_too() {
         let inline = format!("table = [{{ cluster = 'prod', database = 'vendas', name = 't' }}]\n{HEAD}");
         let section = "[[table]]\ncluster = 'prod'\ndatabase = 'vendas'\nname = 't'\n";
-        let nested = format!("{HEAD}{section}[[table.partition_by]]\nname = 'x'\nexpr = 'x'\n{SECTION}");
+        let nested =
+            format!("{HEAD}{section}[[table.partition_by]]\nname = 'x' # fiscal year\nexpr = 'x'\n{SECTION}");
         for (text, draft) in [(&inline, by(&["a"])), (&nested, by(&["a", "b"])), (&nested, by(&[]))] {
             let edited = edit(text, &id("t"), Some(&draft)).unwrap();
             assert_eq!(read(&edited, "t"), draft);
+            assert_eq!(edited.contains("# fiscal year"), text == &nested);
             assert_eq!(read(&edited, "pagamentos"), read(text, "pagamentos"));
         }
+    }
+
+    #[test]
+    fn windows_line_ends_stay() {
+        let (text, windows) = (format!("{HEAD}{SECTION}"), |text: &str| text.replace('\n', "\r\n"));
+        let edited = |text: &str| edit(text, &id("pagamentos"), Some(&by(&["a"]))).unwrap();
+        assert_eq!(edited(&windows(&text)), windows(&edited(&text)));
     }
 
     #[test]

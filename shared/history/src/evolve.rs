@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
 use datapump_model::config::TableConfig;
-use datapump_model::names::{DistinctNames, quote};
-use datapump_model::{Column, ColumnId, ColumnType, Error, History, IdSet, Result, Shape};
+use datapump_model::names::DistinctNames;
+use datapump_model::{Column, ColumnId, History, IdSet, Result, Shape};
 use datapump_sql::Conversion;
 
-use crate::migration::Migration;
+use crate::migration::{Migration, Step, Way};
+use crate::retyping::{is_retyped, keeps_meaning, needs_migrate};
 
 #[derive(Debug)]
 pub(crate) struct Evolution {
@@ -21,6 +22,10 @@ pub(crate) struct Evolution {
     pub filled: IdSet,
     /// Every row must find its directory anew.
     pub relayout: bool,
+    /// Nothing changes but the NULLs of rows that PostgreSQL no longer has.
+    pub only_past: bool,
+    /// Columns whose old values are taken to mean what tonight's do, on less than proof.
+    pub doubtful: IdSet,
 }
 
 /// Whether every row of this history would have to find its directory anew.
@@ -31,160 +36,128 @@ pub fn needs_relayout(
     settings: &TableConfig,
     time_zone: Tz,
 ) -> Result<bool> {
-    Ok(evolve(&history.shape, current, &history.lacking_from_key(key), settings, time_zone)?.relayout)
+    Ok(evolve(&history.shape, current, key, settings, time_zone)?.relayout)
 }
 
-/// `joining` are the columns that become part of the key.
 pub(crate) fn evolve(
     old: &Shape,
     current: &Shape,
-    joining: &IdSet,
+    key: &[ColumnId],
     settings: &TableConfig,
     time_zone: Tz,
 ) -> Result<Evolution> {
-    let mut shape = current.clone();
-    let (mut expressions, mut only_nulls) = (BTreeMap::new(), IdSet::default());
-    let (mut altered, mut filled) = (IdSet::default(), IdSet::default());
-    let leaving = |column: &&Column| current.column(column.id).is_none();
-
-    for column in &mut shape.columns {
-        let before = old.column(column.id);
-        // Swapping a new column in under the old name is how large tables change a type.
-        let namesake =
-            old.columns.iter().filter(leaving).find(|c| !c.retired && c.source_name == column.source_name);
+    let mut shape = with_retired(old, current);
+    let mut steps = BTreeMap::new();
+    for column in shape.columns.iter_mut().filter(|column| !column.retired) {
+        let lineage = Lineage::of(column, old, current);
         let given = settings.migrate.get(&column.source_name);
-        column.migrated_by = before.and_then(|before| before.migrated_by.clone());
-        let earlier = || before.into_iter().chain(namesake);
-        let unused = given.filter(|expr| earlier().all(|old| old.migrated_by.as_ref() != Some(*expr)));
-        if let Some(before) = before.filter(|before| unused.is_none() && !keeps_meaning(before, column)) {
-            return Err(needs_migrate(before, column, given.is_some(), time_zone));
-        }
-        if namesake.is_some() && given.is_some() && unused.is_none() {
-            // The expression stays spent, whichever column now has the name.
-            column.migrated_by = given.cloned();
-        }
-        // A widening may come with a change of unit, so an expression that is given applies to it too.
-        let converts = namesake.is_some() || before.is_some_and(|before| is_retyped(before, column));
-        let Some(expr) = unused.filter(|_| converts || before.is_none() || joining.contains(column.id))
-        else {
-            continue;
-        };
-        Conversion::new(expr, &old.columns, &column.data_type, time_zone)
-            .map_err(|error| error.within(settings.place("migrate")))?;
-        expressions.insert(column.id, expr.clone());
-        column.migrated_by = Some(expr.clone());
-        if converts {
-            earlier().for_each(|old| altered.insert(old.id));
-            namesake.into_iter().for_each(|_| filled.insert(column.id));
-        } else {
-            old.columns.iter().for_each(|any| altered.insert(any.id));
-            filled.insert(column.id);
-            only_nulls.insert(column.id);
-        }
+        column.migrated_by = lineage.spent(given).cloned();
+        let step = lineage.step(column, given, &old.columns, time_zone, &settings.place("migrate"))?;
+        steps.extend(step.map(|step| (column.id, step)));
     }
 
-    let mut names = DistinctNames::default();
-    let in_use = shape.columns.iter().map(|c| &c.name).chain(shape.layout.columns.iter().map(|p| &p.name));
-    in_use.for_each(|name| _ = names.reserve(name));
-    let mut retired: Vec<_> =
-        old.columns.iter().filter(leaving).map(|c| (names.reserve(&c.name), c.clone())).collect();
-    for (keeps_name, column) in &mut retired {
-        column.retired = true;
-        if !*keeps_name {
-            column.name = names.take(&format!("{}_retired", column.name));
-        }
-    }
-    shape.columns.extend(retired.into_iter().map(|(_, column)| column));
-
+    let (mut altered, mut doubtful) = (IdSet::default(), IdSet::default());
     for (before, column) in shape.columns.iter().filter_map(|column| Some((old.column(column.id)?, column))) {
         if (&before.name, &before.data_type) != (&column.name, &column.data_type) {
             altered.insert(column.id);
         }
+        // A key that only widens is the commonest change, and a new unit is unheard of in one.
+        let is_changed = is_retyped(before, column) || before.source_name != column.source_name;
+        if is_changed && !key.contains(&column.id) {
+            doubtful.insert(column.id);
+        }
     }
+
+    // Live rows get a new column's values from PostgreSQL. So a fill waits until they have them, and for a night
+    // that rewrites none of them. Only the key cannot wait.
+    let can_wait = |id: &ColumnId, step: &Step| step.way == Way::Fill && !key.contains(id);
+    let only_past =
+        altered.is_empty() && old.layout == shape.layout && steps.iter().all(|(id, step)| can_wait(id, step));
+    steps.retain(|id, step| !can_wait(id, step) || (only_past && old.column(*id).is_some()));
+    for column in &mut shape.columns {
+        let Some(step) = steps.get(&column.id) else { continue };
+        column.migrated_by = Some(step.expr.clone());
+        old.columns.iter().for_each(|any| altered.insert(any.id));
+        if !only_past {
+            doubtful.insert(column.id);
+        }
+    }
+
     let mut inputs = shape.layout.columns.iter().flat_map(|partition| &partition.inputs);
     let retyped = |id| old.column(id).zip(shape.column(id)).is_some_and(|(a, b)| a.data_type != b.data_type);
-    let relayout =
-        old.layout != shape.layout || inputs.any(|id| expressions.contains_key(id) || retyped(*id));
-    let migration = Migration { from: old.columns.clone(), expressions, only_nulls, time_zone };
-    Ok(Evolution { shape, migration, altered, filled, relayout })
+    let relayout = old.layout != shape.layout || inputs.any(|id| steps.contains_key(id) || retyped(*id));
+    let filled = steps.keys().copied().collect();
+    let migration = Migration { from: old.columns.clone(), steps, time_zone };
+    Ok(Evolution { shape, migration, altered, filled, relayout, only_past, doubtful })
 }
 
-fn needs_migrate(before: &Column, now: &Column, used_before: bool, time_zone: Tz) -> Error {
-    let again =
-        if used_before { " The present one was used for an earlier change, so write it anew." } else { "" };
-    Error::failed(format!(
-        "column {} changed from {} to {}, and history's values may not mean the same. Add an expression that \
-         converts them, such as migrate = {{ {:?} = {:?} }}.{again}",
-        quote(&now.source_name),
-        describe(before),
-        describe(now),
-        now.source_name,
-        example_conversion(before, now, time_zone),
-    ))
+/// Today's columns, then those that only history has, renamed if today's have taken their names.
+fn with_retired(old: &Shape, current: &Shape) -> Shape {
+    let mut shape = current.clone();
+    let mut names = DistinctNames::default();
+    let in_use = shape.columns.iter().map(|c| &c.name).chain(shape.layout.columns.iter().map(|p| &p.name));
+    in_use.for_each(|name| _ = names.reserve(name));
+    let leaving = old.columns.iter().filter(|column| current.column(column.id).is_none());
+    let leaving: Vec<_> = leaving.map(|column| (names.reserve(&column.name), column)).collect();
+    shape.columns.extend(leaving.into_iter().map(|(keeps_name, column)| Column {
+        retired: true,
+        name: if keeps_name { column.name.clone() } else { names.take(&format!("{}_retired", column.name)) },
+        ..column.clone()
+    }));
+    shape
 }
 
-fn describe(column: &Column) -> String {
-    match column.data_type {
-        ColumnType::Decimal { .. } => column.data_type.to_string(),
-        _ if column.data_type.to_string() == column.source_type => column.source_type.clone(),
-        _ => format!("{} (held as {})", column.source_type, column.data_type),
+/// What one of today's columns was in history.
+struct Lineage<'a> {
+    before: Option<&'a Column>,
+    /// The dropped column whose name it takes tonight. That is how large tables change a type.
+    namesake: Option<&'a Column>,
+}
+
+impl<'a> Lineage<'a> {
+    fn of(column: &Column, old: &'a Shape, current: &Shape) -> Self {
+        let is_namesake = |old: &&Column| {
+            old.source_name == column.source_name && !old.retired && current.column(old.id).is_none()
+        };
+        Self { before: old.column(column.id), namesake: old.columns.iter().find(is_namesake) }
     }
-}
 
-fn example_conversion(before: &Column, now: &Column, time_zone: Tz) -> String {
-    let name = quote(if before.retired { &before.name } else { &before.source_name });
-    match (&before.data_type, &now.data_type) {
-        (ColumnType::Timestamp, ColumnType::TimestampTz)
-        | (ColumnType::TimestampTz, ColumnType::Timestamp) => {
-            format!("{name} AT TIME ZONE '{time_zone}'")
-        }
-        (from, to) if from == to => name,
-        (_, to) => format!("CAST({name} AS {to})"),
+    fn earlier(&self) -> impl Iterator<Item = &'a Column> {
+        self.before.into_iter().chain(self.namesake)
     }
-}
 
-#[derive(PartialEq)]
-enum Family<'a> {
-    ExactNumber,
-    Float,
-    Text,
-    /// All that an export says of an array's elements or of a type that the database defines.
-    Untold,
-    Other(&'a str),
-}
-
-fn family(column: &Column) -> Family<'_> {
-    match column.source_type.trim_end_matches("[]") {
-        "smallint" | "integer" | "bigint" | "numeric" => Family::ExactNumber,
-        "real" | "double precision" => Family::Float,
-        "text" | "character varying" | "character" | "name" => Family::Text,
-        _ if column.is_citext() => Family::Text,
-        Column::SOME_ARRAY | Column::USER_DEFINED => Family::Untold,
-        other => Family::Other(other),
+    /// The expression that may not serve again. One stays spent, whichever column now has the name.
+    fn spent(&self, given: Option<&String>) -> Option<&'a String> {
+        let mut used = self.earlier().filter_map(|old| old.migrated_by.as_ref());
+        used.find(|used| Some(*used) == given).or_else(|| self.before?.migrated_by.as_ref())
     }
-}
 
-/// What an export leaves untold is no change.
-fn is_retyped(before: &Column, now: &Column) -> bool {
-    before.data_type != now.data_type
-        || (before.source_type != now.source_type && !before.is_untold() && !now.is_untold())
-}
-
-/// Whether old values mean the same under the new type, at most written wider.
-fn keeps_meaning(before: &Column, now: &Column) -> bool {
-    let (from, to) = (family(before), family(now));
-    let related = from == to || from == Family::Untold || to == Family::Untold;
-    related && widens(&before.data_type, &now.data_type, from == Family::ExactNumber)
-}
-
-fn widens(from: &ColumnType, to: &ColumnType, exact_numbers: bool) -> bool {
-    match (from, to) {
-        _ if from == to => true,
-        (ColumnType::Array(from), ColumnType::Array(to)) => widens(from, to, exact_numbers),
-        (ColumnType::Float, ColumnType::Double) => true,
-        // An unbounded numeric is held as text. Going back is checked value by value.
-        (_, ColumnType::String) | (ColumnType::String, ColumnType::Decimal { .. }) => exact_numbers,
-        _ => from.digits().zip(to.digits()).is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
+    /// What the `given` expression does tonight, if anything.
+    fn step(
+        &self,
+        column: &Column,
+        given: Option<&String>,
+        from: &[Column],
+        time_zone: Tz,
+        place: &str,
+    ) -> Result<Option<Step>> {
+        let misread = self.before.filter(|before| !keeps_meaning(before, column));
+        let Some(expr) = given.filter(|expr| self.spent(given) != Some(*expr)) else {
+            return misread
+                .map_or(Ok(None), |before| Err(needs_migrate(before, column, given.is_some(), time_zone)));
+        };
+        let inputs = datapump_sql::inputs_of(expr, from).map_err(|error| error.within(place))?;
+        let reads = |old: Option<&Column>| old.is_some_and(|old| inputs.contains(&old.id));
+        let way = match self.before {
+            _ if misread.is_some() => Way::Convert,
+            _ if reads(self.namesake) => Way::TakeOver,
+            // A widening may come with a change of unit. Until then the expression waits.
+            Some(before) if reads(self.before) && is_retyped(before, column) => Way::Convert,
+            _ if reads(self.before) => return Ok(None),
+            _ => Way::Fill,
+        };
+        Conversion::new(expr, from, &column.data_type, time_zone).map_err(|error| error.within(place))?;
+        Ok(Some(Step { expr: expr.clone(), way }))
     }
 }
 
@@ -203,7 +176,7 @@ mod tests {
         settings.migrate =
             migrate.iter().map(|(name, expr)| ((*name).to_owned(), (*expr).to_owned())).collect();
         let shape = |columns| Shape { columns, ..Shape::default() };
-        evolve(&shape(old), &shape(new), &IdSet::default(), &settings, Tz::UTC)
+        evolve(&shape(old), &shape(new), &[], &settings, Tz::UTC)
     }
 
     #[test]

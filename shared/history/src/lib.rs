@@ -3,6 +3,7 @@
 //! Each change is a small state machine that does no I/O: `advance` takes the outcomes of the
 //! last wave of [`Op`]s and gives the next wave, until there is none. Workers run the ops.
 
+mod agreement;
 mod compare;
 mod erase;
 mod evolve;
@@ -11,6 +12,7 @@ mod night;
 mod op;
 mod pick;
 mod restore;
+mod retyping;
 mod rewrite;
 mod rewriting;
 mod settle;

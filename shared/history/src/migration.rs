@@ -7,7 +7,7 @@ use arrow::compute::is_null;
 use arrow::compute::kernels::zip::zip;
 use chrono_tz::Tz;
 use datapump_model::names::quote;
-use datapump_model::{Column, ColumnId, IdSet, Result, arrow_schema};
+use datapump_model::{Column, ColumnId, ColumnType, Result, arrow_schema};
 use datapump_sql::{Conversion, convert_exactly};
 use serde::{Deserialize, Serialize};
 
@@ -15,17 +15,32 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Migration {
     pub from: Vec<Column>,
     /// The user's `migrate` expressions that apply, by the column that they give.
-    pub expressions: BTreeMap<ColumnId, String>,
-    /// The columns whose expression leaves the values that they have alone.
-    pub only_nulls: IdSet,
+    pub steps: BTreeMap<ColumnId, Step>,
     pub time_zone: Tz,
 }
 
-enum Source {
-    Column(usize),
-    Expression(Box<Conversion>),
-    ColumnOr(usize, Box<Conversion>),
-    Null,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub expr: String,
+    pub way: Way,
+}
+
+/// What becomes of the values that the column has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Way {
+    /// The expression's take their place.
+    Convert,
+    /// They stay where the expression gives NULL.
+    TakeOver,
+    /// They stay.
+    Fill,
+}
+
+/// Where a column's values come from.
+struct Source {
+    /// Its position among the old columns.
+    own: Option<usize>,
+    expression: Option<(Conversion, Way)>,
 }
 
 pub(crate) struct Migrator<'a> {
@@ -36,32 +51,36 @@ pub(crate) struct Migrator<'a> {
 impl Migration {
     pub fn compile<'a>(&self, to: &'a [Column]) -> Result<Migrator<'a>> {
         let source = |column: &Column| -> Result<Source> {
-            let own = self.from.iter().position(|old| old.id == column.id);
-            let Some(expr) = self.expressions.get(&column.id) else {
-                return Ok(own.map_or(Source::Null, Source::Column));
+            let compile = |Step { expr, way }: &Step| -> Result<_> {
+                Ok((Conversion::new(expr, &self.from, &column.data_type, self.time_zone)?, *way))
             };
-            let conversion = Box::new(Conversion::new(expr, &self.from, &column.data_type, self.time_zone)?);
-            Ok(match own.filter(|_| self.only_nulls.contains(column.id)) {
-                Some(index) => Source::ColumnOr(index, conversion),
-                None => Source::Expression(conversion),
-            })
+            let own = self.from.iter().position(|old| old.id == column.id);
+            Ok(Source { own, expression: self.steps.get(&column.id).map(compile).transpose()? })
         };
         Ok(Migrator { to, sources: to.iter().map(source).collect::<Result<_>>()? })
     }
 }
 
+impl Source {
+    fn values(&self, batch: &RecordBatch, to: &ColumnType) -> Result<ArrayRef> {
+        let own = || match self.own {
+            Some(index) => convert_exactly(batch.column(index), to),
+            None => Ok(new_null_array(&to.arrow(), batch.num_rows())),
+        };
+        let (first, second) = match &self.expression {
+            None => return own(),
+            Some((expression, Way::Convert)) => return expression.evaluate(batch),
+            Some((expression, Way::TakeOver)) => (expression.evaluate(batch)?, own()?),
+            Some((expression, Way::Fill)) => (own()?, expression.evaluate(batch)?),
+        };
+        Ok(zip(&is_null(&first)?, &second, &first)?)
+    }
+}
+
 impl Migrator<'_> {
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let convert = |(column, source): (&Column, &Source)| -> Result<ArrayRef> {
-            match source {
-                Source::Column(index) => convert_exactly(batch.column(*index), &column.data_type),
-                Source::Expression(conversion) => conversion.evaluate(batch),
-                Source::ColumnOr(index, conversion) => conversion.evaluate(batch).and_then(|filling| {
-                    let own = batch.column(*index);
-                    Ok(zip(&is_null(own)?, &filling, own)?)
-                }),
-                Source::Null => Ok(new_null_array(&column.data_type.arrow(), batch.num_rows())),
-            }
+        let convert = |(column, source): (&Column, &Source)| {
+            source.values(batch, &column.data_type)
             .map_err(|error| {
                 error
                     .within(format!("converting history's values of column {}", quote(&column.source_name)))

@@ -6,6 +6,7 @@ use datapump_model::{Area, ColumnId, DataFile, History, IdSet, Result, Shape, So
 use datapump_write::Capacity;
 use serde::{Deserialize, Serialize};
 
+use crate::agreement::{Agreement, Doubt};
 use crate::compare::{Comparison, Input, Role, Rule};
 use crate::evolve::{Evolution, evolve};
 use crate::op::{Op, Outcome, Waves};
@@ -44,6 +45,7 @@ enum Stage {
     Migrating(Rewriting),
     /// A new key is checked against the whole history.
     CheckingKey(Comparison),
+    CheckingValues(Box<Agreement>),
     Comparing(Box<Settlement>),
     Applying(Rewriting),
     Done,
@@ -54,6 +56,7 @@ pub struct Night {
     history: History,
     policy: Policy,
     key_changed: bool,
+    doubt: Doubt,
     /// The history files that stay so far. Each one's `data.path` is where it can be read now.
     files: Vec<DataFile>,
     export: String,
@@ -85,8 +88,7 @@ impl Night {
         ))?;
         let old_shape =
             before.filter(|_| files.iter().any(|file| file.data.rows > 0)).map(|history| &history.shape);
-        let joining = old_shape.and(before).map(|history| history.lacking_from_key(&key)).unwrap_or_default();
-        let mut evolution = evolve(old_shape.unwrap_or(current), current, &joining, settings, time_zone)?;
+        let mut evolution = evolve(old_shape.unwrap_or(current), current, &key, settings, time_zone)?;
         if old_shape.is_none() {
             // These were written for values that this history never had, and must not wait for a later change.
             for column in &mut evolution.shape.columns {
@@ -97,7 +99,7 @@ impl Night {
         let same_shape = before.is_some_and(|history| history.shape == evolution.shape);
         let files = files.into_iter().filter(|file| file.data.rows > 0 || same_shape).collect();
 
-        let migrated_key = key.iter().any(|id| evolution.migration.expressions.contains_key(id));
+        let migrated_key = key.iter().any(|id| evolution.filled.contains(*id));
         let key_changed =
             before.is_some_and(|history| key_set != history.key.iter().copied().collect() || migrated_key);
         let policy = Policy {
@@ -111,12 +113,14 @@ impl Night {
         let key_is_primary = !key.is_empty() && settings.key.is_empty();
         let history =
             History { shape: evolution.shape.clone(), key, key_is_primary, rules: digest, as_of: time };
+        let doubt = Doubt::new(&history, &evolution.doubtful, settings);
         let (files, migrating) = migrate(files, old_shape.unwrap_or(current), evolution, rules);
         let (export, stage) = (export.to_owned(), Stage::Migrating(migrating));
         Ok(Self {
             history,
             policy,
             key_changed,
+            doubt,
             files,
             export,
             exported: Vec::new(),
@@ -161,7 +165,7 @@ fn migrate(
     evolution: Evolution,
     rules: &Rules<'_>,
 ) -> (Vec<DataFile>, Rewriting) {
-    let Evolution { shape, migration, altered, filled, relayout } = evolution;
+    let Evolution { shape, migration, altered, filled, relayout, only_past, .. } = evolution;
     let sort = if relayout { rules.sort.to_vec() } else { Vec::new() };
     let mut rewriting = Rewriting::new(&shape, rules.key.first().copied()).migrating(migration, sort);
     let mut kept = Vec::new();
@@ -169,11 +173,18 @@ fn migrate(
         let source = old.file_ref(&file);
         let mut columns = source.columns();
         let moves = relayout && file.area == Area::Longterm;
-        if !moves && !columns.overlaps(&altered) {
+        let is_past = file.archived || matches!(file.area, Area::Overrides(_));
+        if (only_past && !is_past) || (!moves && !columns.overlaps(&altered)) {
             kept.push(file);
             continue;
         }
-        columns.add(&filled);
+        // A replacement is compared on the columns that it has, and must stay equal to the row that it stands for.
+        let is_replacement = matches!(file.area, Area::Replacements(_));
+        columns.add(&if is_replacement {
+            filled.intersection(&rules.key.iter().copied().collect())
+        } else {
+            filled.clone()
+        });
         let to = Destination { archived: file.archived, ..Destination::new(file.area, columns) };
         rewriting.add(Pick::all(source), to, (!moves).then_some(&file.partition));
     }
@@ -187,6 +198,7 @@ impl Waves for Night {
                 rewriting.advance(outcomes, capacity)?
             }
             Stage::CheckingKey(comparison) => comparison.advance(outcomes, capacity)?,
+            Stage::CheckingValues(agreement) => agreement.comparison.advance(outcomes, capacity)?,
             Stage::Comparing(settlement) => settlement.comparison.advance(outcomes, capacity)?,
             Stage::Done => return Ok(None),
         };
@@ -199,6 +211,12 @@ impl Waves for Night {
                 Stage::CheckingKey(self.key_check())
             }
             Stage::CheckingKey(_) => {
+                let agreement =
+                    Agreement::new(self.doubt.clone(), &self.history, &self.files, &self.exported);
+                Stage::CheckingValues(Box::new(agreement))
+            }
+            Stage::CheckingValues(agreement) => {
+                agreement.check(&self.history)?;
                 let exported = std::mem::take(&mut self.exported);
                 Stage::Comparing(Box::new(Settlement::new(
                     &self.history,

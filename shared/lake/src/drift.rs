@@ -85,7 +85,7 @@ impl Drift {
             (Some(version), _) => {
                 return Err(Error::failed(format!(
                     "{path} was published by manifest {version}, but the newest one is {}. Put the later \
-                     manifests back under {internal}",
+                     manifests back under {internal}, or if they are lost, follow the runbook",
                     manifest.version
                 )));
             }

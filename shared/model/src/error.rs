@@ -64,7 +64,8 @@ impl Error {
     /// Says what to do, after the message.
     #[must_use]
     pub fn advise(mut self, cure: impl Display) -> Self {
-        self.message = format!("{}. {cure}", self.message.trim_end_matches('.'));
+        let stop = if self.message.ends_with('?') { "" } else { "." };
+        self.message = format!("{}{stop} {cure}", self.message.trim_end_matches('.'));
         self
     }
 

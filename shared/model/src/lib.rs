@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 mod advice;
+pub mod array_literal;
 pub mod config;
 mod error;
 mod files;

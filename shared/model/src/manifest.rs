@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::View;
 use crate::{
-    Area, ColumnId, ColumnOrigin, DataFile, FileRef, Horizon, IdSet, SegmentRecord, Shape, TableId, Timestamp,
+    Area, ColumnId, ColumnOrigin, DataFile, FileRef, Horizon, SegmentRecord, Shape, TableId, Timestamp,
 };
 
 /// The newest lake format that this program reads, and the one that it writes.
@@ -70,13 +70,6 @@ pub struct History {
     pub rules: String,
     /// The moment of the last export that history took.
     pub as_of: Timestamp,
-}
-
-impl History {
-    /// Those of these columns that are not in its key.
-    pub fn lacking_from_key(&self, columns: &[ColumnId]) -> IdSet {
-        columns.iter().copied().filter(|id| !self.key.contains(id)).collect()
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

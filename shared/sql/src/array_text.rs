@@ -1,11 +1,16 @@
-//! Arrays in PostgreSQL's text form. Arrow's own form loses NULLs, empty strings and commas.
+//! Arrays to and from PostgreSQL's text form. Arrow's own form loses NULLs, empty strings and commas,
+//! and its cast from text makes an array of one element.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, ListBuilder, StringArray, StringBuilder};
 use arrow::datatypes::DataType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use datapump_model::Result;
+use datafusion::common::cast::as_string_array;
+use datafusion::common::exec_err;
+use datafusion::common::utils::take_function_args;
+use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
+use datapump_model::{Result, array_literal};
 
 use crate::time::utc_text;
 
@@ -39,4 +44,27 @@ fn quoted(text: String) -> String {
         true => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
         false => text,
     }
+}
+
+/// The elements of each text, as strings. With `or_null`, a text that is no array gives NULL.
+pub(crate) fn split(texts: Expr, or_null: bool) -> Expr {
+    let body = move |args: &[ColumnarValue]| {
+        let [texts] = take_function_args("split", ColumnarValue::values_to_arrays(args)?)?;
+        let mut lists = ListBuilder::new(StringBuilder::new());
+        for text in as_string_array(&texts)? {
+            let is_array = text.is_some_and(|text| {
+                array_literal::read(text, ',', |element| lists.values().append_option(element)).is_ok()
+            });
+            match text {
+                Some(text) if !is_array && !or_null => {
+                    return exec_err!("{text} is not an array like {{1,2}}");
+                }
+                _ => lists.append(is_array),
+            }
+        }
+        Ok(ColumnarValue::Array(Arc::new(lists.finish())))
+    };
+    let (name, lists) =
+        (if or_null { "try_array" } else { "array" }, DataType::new_list(DataType::Utf8, true));
+    create_udf(name, vec![DataType::Utf8], lists, Volatility::Immutable, Arc::new(body)).call(vec![texts])
 }

@@ -17,9 +17,10 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
-use datapump_model::{Column, ColumnId, Error, Result, Timestamp};
+use datapump_model::{Column, ColumnId, Error, Result};
 
 use crate::dialect::{DIALECT, engine_type, parser_options};
+use crate::purpose::Purpose;
 use crate::scope::{resolve, sql_name, values_in};
 use crate::time::Rewriter;
 use crate::{checked, held_as_text, syntax};
@@ -38,17 +39,17 @@ pub(crate) struct Compiled {
 }
 
 impl Compiled {
-    /// With `now` it is a condition. Without, its values are kept in the lake, and the clock is refused.
-    pub fn new(text: &str, columns: &[Column], zone: Tz, now: Option<Timestamp>) -> Result<Self> {
+    pub fn new(text: &str, columns: &[Column], zone: Tz, purpose: Purpose) -> Result<Self> {
         let mut tree = syntax::expression(text)?;
         let inputs = bind(&mut tree, columns)?;
         let field = |column: &Column| Field::new(sql_name(column), engine_type(&column.data_type), true);
         let schema = Arc::new(Schema::new(inputs.iter().map(field).collect::<Vec<_>>()));
-        let mut rewriter = Rewriter::new(zone, now);
-        if now.is_some() {
+        let mut rewriter = Rewriter::new(zone, purpose);
+        let is_condition = matches!(purpose, Purpose::Condition(_));
+        if is_condition {
             syntax::apply_lengths(&mut tree);
         }
-        let compared = now.map_or(&[][..], |_| &inputs);
+        let compared = if is_condition { &inputs[..] } else { &[] };
         let physical = plan(tree, &schema, compared, &mut rewriter).map_err(|error| wrong_sql(&error))?;
         let data_type = physical.data_type(&schema).map_err(|error| wrong_sql(&error))?;
         Ok(Self { text: text.to_owned(), schema, physical, inputs, data_type, uses_zone: rewriter.used_zone })
@@ -89,6 +90,11 @@ impl Compiled {
             .with_sample(error.find_root().message())
         })
     }
+}
+
+/// The columns that an expression names, whether or not it suits their types.
+pub fn inputs_of(text: &str, columns: &[Column]) -> Result<Vec<ColumnId>> {
+    Ok(bind(&mut syntax::expression(text)?, columns)?.iter().map(|column| column.id).collect())
 }
 
 /// An error from before any row was read, so its text holds no value from one.

@@ -17,6 +17,7 @@ use datapump_model::{Column, ColumnType, Error, Kind, Result};
 use crate::array_text::array_text;
 use crate::compile::{Compiled, type_name};
 use crate::number::scaled;
+use crate::purpose::Purpose;
 use crate::{syntax, time};
 
 /// A `migrate` expression, with the cast to the column's new type.
@@ -31,7 +32,7 @@ pub struct Conversion {
 impl Conversion {
     /// `columns` are as the old files hold them.
     pub fn new(expr: &str, columns: &[Column], to: &ColumnType, time_zone: Tz) -> Result<Self> {
-        let mut compiled = Compiled::new(expr, columns, time_zone, None)?;
+        let mut compiled = Compiled::new(expr, columns, time_zone, Purpose::Migration)?;
         convert_exactly(&new_empty_array(&compiled.data_type), to).map_err(|error| {
             let cure = "Convert it in the expression, with CAST or AT TIME ZONE";
             error.within(expr).advise(cure).with_kind(Kind::Usage)
@@ -41,7 +42,7 @@ impl Conversion {
         if let Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr: operand, .. } =
             syntax::unwrapped(&syntax::expression(expr)?)
         {
-            let operand = Compiled::new(&operand.to_string(), columns, time_zone, None)?;
+            let operand = Compiled::new(&operand.to_string(), columns, time_zone, Purpose::Migration)?;
             if let Some(exact) = lossy_cast(&operand.data_type, &compiled.data_type) {
                 (compiled, cast) = (operand, Some(exact));
             }
@@ -87,6 +88,10 @@ pub fn convert_exactly(array: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
             array_text(array.as_list())
         }
         (DataType::Utf8View | DataType::LargeUtf8, _) => convert_exactly(&cast(array, &DataType::Utf8)?, to),
+        // Only a division gives so many places, and Arrow's cast would miss the nearest float.
+        (DataType::Decimal256(..), To::Float | To::Double) => {
+            Ok(cast(&cast(array, &DataType::Utf8)?, &target)?)
+        }
         (DataType::Utf8, _) if to.digits().is_some() => there_and_back(&parse_numbers(array, to)?, to),
         (DataType::Timestamp(..), To::String) => Ok(time::utc_text(array)?),
         (DataType::Boolean | DataType::Date32, To::String)

@@ -7,6 +7,7 @@ use datapump_model::config::PartitionBy;
 use datapump_model::{Advice, Column, ColumnType, Error, Layout, PartitionColumn, Result, SortKey};
 
 use crate::compile::{Compiled, type_name};
+use crate::purpose::Purpose;
 use crate::scope::resolve;
 use crate::syntax::{self, unwrapped};
 use crate::time::Part;
@@ -16,7 +17,7 @@ pub fn layout(partition_by: &[PartitionBy], columns: &[Column], time_zone: Tz) -
     let mut layout = Layout::default();
     for level in partition_by {
         let within = |error: Error| error.within(format!("partition {}", level.name));
-        let compiled = Compiled::new(&level.expr, columns, time_zone, None).map_err(within)?;
+        let compiled = Compiled::new(&level.expr, columns, time_zone, Purpose::Partition).map_err(within)?;
         if compiled.uses_zone {
             layout.time_zone = time_zone;
         }

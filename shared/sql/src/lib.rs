@@ -11,6 +11,7 @@ mod number;
 mod partitioner;
 mod predicate;
 mod print;
+mod purpose;
 mod query;
 mod rounding;
 mod scope;
@@ -19,6 +20,7 @@ mod syntax;
 mod tests;
 mod time;
 
+pub use compile::inputs_of;
 pub use convert::{Conversion, convert_exactly};
 pub use layout::{advice, layout, sort_keys};
 pub use partitioner::Partitioner;

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 
 use crate::compile::Compiled;
 use crate::convert_exactly;
+use crate::purpose::Purpose;
 
 /// 0001-01-01 to 9999-12-31: the dates that Athena reads from a path.
 const PATH_DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
@@ -27,7 +28,7 @@ pub(crate) struct Level {
 
 impl Level {
     pub fn new(column: &PartitionColumn, columns: &[Column], zone: Tz) -> Result<Self> {
-        let compiled = Compiled::new(&column.expr, columns, zone, None)
+        let compiled = Compiled::new(&column.expr, columns, zone, Purpose::Partition)
             .map_err(|error| error.within(format!("partition {}", column.name)))?;
         Ok(Self { column: column.clone(), compiled })
     }

@@ -8,6 +8,7 @@ use datapump_model::{Column, ColumnId, Error, Layout, Result, Shape, Timestamp};
 
 use crate::compile::{Compiled, type_name};
 use crate::partitioner::Level;
+use crate::purpose::Purpose;
 use crate::scope::values_in;
 
 #[derive(Debug, Clone)]
@@ -33,7 +34,7 @@ impl Predicate {
         scope.extend(
             computed.iter().map(|(id, level)| Column::new(*id, &level.name, level.data_type.clone())),
         );
-        let compiled = Compiled::new(expr, &scope, time_zone, Some(now))?;
+        let compiled = Compiled::new(expr, &scope, time_zone, Purpose::Condition(now))?;
         if compiled.data_type != DataType::Boolean {
             return Err(Error::usage(format!(
                 "{expr} is of type {}, not true or false. Compare it with something",
@@ -63,14 +64,18 @@ impl Predicate {
 
     /// Which rows it selects. NULL counts as false.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let answers = self.answers(batch)?;
+        Ok(if answers.nulls().is_some() { prep_null_mask_filter(&answers) } else { answers })
+    }
+
+    /// True, false or NULL for each row.
+    pub fn answers(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         let selected = self.compiled.evaluate_with(batch.num_rows(), |column| {
             match self.partitions.iter().find(|(id, _)| *id == column.id) {
                 Some((_, level)) => level.values(batch),
                 None => values_in(batch, column),
             }
         })?;
-        let selected =
-            selected.as_boolean_opt().ok_or_else(|| Error::failed("the condition is not boolean"))?;
-        Ok(if selected.nulls().is_some() { prep_null_mask_filter(selected) } else { selected.clone() })
+        selected.as_boolean_opt().cloned().ok_or_else(|| Error::failed("the condition is not boolean"))
     }
 }

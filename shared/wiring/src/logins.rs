@@ -67,6 +67,10 @@ impl Login {
 impl Renewal for Login {
     async fn renew(&self) -> Result<Address> {
         let ClusterConfig { postgres, secret, iam_auth, .. } = &self.settings;
+        if !self.settings.has_connection() {
+            // libpq's defaults would name some other server.
+            return Err(Error::usage("the cluster has only exports. Give it `postgres`, or give purge --as"));
+        }
         let mut address = Address::parse(postgres.as_ref().map_or("", Sensitive::expose))?;
         if let Some(id) = secret {
             let read = async {

@@ -99,7 +99,10 @@ fn overrides_from_before_the_key_are_not_overlooked_mismatched_or_put_back() {
     assert!(changes.as_array().unwrap().iter().all(|change| change["new"].is_null()), "{changes}");
     on_table(&["restore", "--export", &export, "--execute"]).exits(1).says(&["before the key had \"code\""]);
     on_table(&["erase", "--where", "code = 'c1'", "--execute"]).exits(1).says(&["earlier key"]);
-    on_table(&["erase", "--where", "code = 'c1' OR id = 1", "--execute"]).ok();
+    on_table(&["erase", "--where", "code = 'c1' AND id = 1", "--execute"]).exits(1).says(&["IS TRUE"]);
+    on_table(&["erase", "--where", "(code = 'c1') IS TRUE OR id = 1", "--execute"])
+        .ok()
+        .says(&["earlier key"]);
     assert_eq!([scene.history("t", "v"), scene.saved("t", "v")], ["B c d", "b"]);
 }
 

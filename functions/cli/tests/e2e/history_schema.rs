@@ -1,7 +1,7 @@
 //! History through changes to a table's columns and partitions.
 
 use crate::history_rows::{KEPT, ledgers};
-use crate::scene::{Scene, assert_has};
+use crate::scene::Scene;
 use crate::steps::{by, each};
 
 /// In each table row 1 is archived, and row 2 has an override with the value `b`.
@@ -74,44 +74,6 @@ fn a_wider_type_rewrites_every_old_file_exactly() {
 }
 
 #[test]
-fn another_type_waits_for_migrate_which_converts_old_values_once() {
-    let scene = Scene::new(
-        "CREATE TABLE t (id int PRIMARY KEY, at timestamp, cents bigint);
-         INSERT INTO t VALUES (1, '2023-12-31 22:00', 250), (2, '2024-06-01 12:00', 5000000000), (3, '2024-07-01', 1);
-         CREATE TABLE ever AS TABLE t",
-    );
-    let kept = by("p", "year(at)") + "keep_history = true\n";
-    let migrating = |cents: &str| {
-        scene.configure_table(
-            "t",
-            &format!("{kept}migrate = {{ at = \"at AT TIME ZONE 'America/Lima'\"{cents} }}"),
-        );
-    };
-    scene.configure_table("t", &kept);
-    scene.run();
-    scene.night("DELETE FROM t WHERE id < 3");
-    scene.db.execute(&each(
-        &["t", "ever"],
-        "ALTER TABLE $ ALTER at TYPE timestamptz USING at AT TIME ZONE 'America/Lima'",
-    ));
-    scene.run_refusing(&[("t", &["\"at\"", "migrate = {", "AT TIME ZONE"])]);
-    migrating("");
-    scene.db.execute("ALTER TABLE t ALTER cents TYPE int");
-    scene.run_refusing(&[("t", &["\"cents\"", "migrate"])]);
-    migrating(", cents = 'cents'");
-    scene.run_refusing(&[("t", &["\"cents\"", "fits every old value"])]);
-
-    scene
-        .db
-        .execute(&each(&["t", "ever"], "ALTER TABLE $ ALTER cents TYPE numeric(12,2) USING cents * 0.01"));
-    migrating(", cents = 'cents * 0.01'");
-    for _ in 0..2 {
-        assert_eq!(scene.run().count("t", "rows_replaced"), 0);
-        scene.assert_holds("longterm", "t", "SELECT *, extract(year FROM at)::int AS p FROM ever");
-    }
-}
-
-#[test]
 fn new_partitions_or_a_new_zone_lay_the_whole_history_out_anew() {
     let scene = Scene::new(
         "CREATE TABLE t (id int PRIMARY KEY, at timestamptz, shop text);
@@ -135,57 +97,4 @@ fn new_partitions_or_a_new_zone_lay_the_whole_history_out_anew() {
         let directories = scene.directories("longterm", "t");
         assert!(directories.iter().all(|path| path.contains('=') != layout.is_empty()), "{directories:?}");
     }
-}
-
-#[test]
-fn a_spent_migrate_does_not_convert_old_values_again_when_its_column_is_swapped() {
-    let scene = ledgers(&["t"]);
-    scene.configure_table("t", KEPT);
-    scene.night("ALTER TABLE t ADD price int DEFAULT 500");
-    scene.configure_table("t", &format!("{KEPT}migrate = {{ price = 'price * 0.01' }}"));
-    scene.night("DELETE FROM t WHERE id > 1; ALTER TABLE t ALTER price TYPE numeric(9,4) USING price * 0.01");
-    scene.night("ALTER TABLE t DROP price, ADD price numeric(9,4) DEFAULT 5");
-    assert_eq!(scene.history("t", "DISTINCT price, price_retired"), "5.0000|5.0000 -|5.0000");
-}
-
-#[test]
-fn migrate_applies_to_a_widening_and_never_to_a_change_that_it_was_not_written_for() {
-    let tables = ["units", "copied"];
-    let scene = Scene::new(&each(
-        &tables,
-        "CREATE TABLE $ (id int PRIMARY KEY, v int); INSERT INTO $ VALUES (1, 1500), (2, 2500)",
-    ));
-    let dividing = "keep_history = true\nmigrate = { v = 'v / 100.0' }";
-    scene.configure_tables(&[("units", "keep_history = true"), ("copied", dividing)]);
-    scene.run();
-    scene.configure_tables(&[("units", dividing), ("copied", dividing)]);
-    let ran = scene.night(&each(&tables, "DELETE FROM $ WHERE id = 1"));
-    assert_has(&ran.table("units")["notes"].to_string(), &["has not been used"]);
-
-    scene.night("ALTER TABLE units ALTER v TYPE numeric(12,2) USING v / 100.0; ALTER TABLE copied ALTER v TYPE bigint");
-    assert_eq!(tables.map(|table| scene.history(table, "v")), ["15.00 25.00", "1500 2500"]);
-    scene.db.execute("ALTER TABLE units ALTER v TYPE float8");
-    scene.run_refusing(&[("units", &["earlier change"])]);
-}
-
-#[test]
-fn arrays_that_become_strings_read_as_postgres_writes_them() {
-    let scene = Scene::new(
-        r#"CREATE TABLE t (id int PRIMARY KEY, a text[], b bool[], c timestamptz[], d bytea[], e numeric(5,2)[], f date[]);
-         INSERT INTO t VALUES (1, ARRAY['a, b', 'c', NULL, '', 'null', 'q"\', '{é}'], '{t,NULL,f}', '{"2024-01-01 10:00:00.5+00"}',
-                ARRAY['\x00ff'::bytea], '{1.5,-0.05}', '{2024-02-29}'),
-            (2, '{}', '{NULL}', NULL, '{}', NULL, NULL), (3, '{x}', NULL, NULL, NULL, NULL, NULL);
-         CREATE TABLE ever AS TABLE t"#,
-    );
-    scene.configure_table("t", "keep_history = true");
-    scene.run();
-    scene.night("DELETE FROM t WHERE id < 3");
-    let all = |form: &str| ["a", "b", "c", "d", "e", "f"].map(|name| form.replace('$', name)).join(", ");
-    let (types, casts) = (all("$ = 'string'"), all("$ = 'CAST($ AS string)'"));
-    scene.configure_table(
-        "t",
-        &format!("keep_history = true\ntypes = {{ {types} }}\nmigrate = {{ {casts} }}"),
-    );
-    assert_eq!(scene.run().count("t", "rows_replaced"), 0);
-    scene.assert_holds("longterm", "t", &format!("SELECT id, {} FROM ever", all("$::text")));
 }

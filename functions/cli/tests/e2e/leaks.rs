@@ -104,6 +104,7 @@ fn from_does_not_copy_what_a_configuration_has_left_out_of_that_lake() {
         scene.run();
         let before = scene.published();
         scene.datapump(&direct).exits(2).says(&["cluster prod", "Run with that configuration"]);
+        scene.datapump(&direct[..5]).exits(2).says(&["--cluster"]);
         assert!(scene.published() == before);
     }
 }
@@ -134,4 +135,65 @@ fn a_table_that_leaves_its_settings_behind_waits_however_its_columns_change() {
     scene.configure(&(settings + &decided));
     let ran = scene.night("DROP TABLE backup, former, pay_old");
     assert_eq!([ran.status("credentials"), ran.status("finished")], ["written", "unchanged"]);
+}
+
+#[test]
+fn a_held_table_stays_held_when_the_settings_move_on() {
+    let scene = Scene::new(&format!(
+        "CREATE TABLE t (id int, card text); CREATE TABLE leaf (a int, card text); {}
+         CREATE TABLE pay_deep PARTITION OF pay DEFAULT PARTITION BY LIST (id);
+         CREATE TABLE pay_deeper PARTITION OF pay_deep DEFAULT",
+        partitioned("pay", "card").replace("id int,", "id int, day date,").replace("(1, ", "(1, NULL, ")
+    ));
+    scene.configure_tables(&[("t", NO_CARD), ("leaf", NO_CARD), ("pay", NO_CARD)]);
+    scene.run();
+    scene.db.execute(
+        "ALTER TABLE t RENAME TO former; CREATE TABLE u (id int, card text, more int);
+         CREATE TABLE whole (LIKE leaf) PARTITION BY LIST (a); ALTER TABLE whole ATTACH PARTITION leaf DEFAULT;
+         ALTER TABLE whole ADD more int; ALTER TABLE pay DETACH PARTITION pay_old; ALTER TABLE pay_old RENAME TO archive;
+         ALTER TABLE pay DETACH PARTITION pay_deep; ALTER TABLE pay ADD more int",
+    );
+    scene.configure_tables(&[("u", NO_CARD), ("pay", NO_CARD)]);
+    let held = ["former", "whole", "archive", "pay_deep", "pay_deeper"]
+        .map(|table| (table, &["would not apply"][..]));
+    scene.run_refusing(&held[..4]);
+    scene.db.execute("ALTER TABLE pay_deep DETACH PARTITION pay_deeper; ALTER TABLE pay RENAME TO paid");
+    scene.configure_tables(&[("u", NO_CARD), ("paid", NO_CARD)]);
+    scene.run_refusing(&held);
+    scene.datapump(&["plan"]).exits(1).says(&["archive: would fail"]);
+}
+
+#[test]
+fn a_child_waits_with_its_parent_when_an_excluded_column_is_renamed() {
+    let scene =
+        Scene::new("CREATE TABLE parent (id int, card text); CREATE TABLE child (own int) INHERITS (parent)");
+    scene.configure_table("parent", NO_CARD);
+    scene.run();
+    for change in ["RENAME card TO pan", "ADD card text"] {
+        scene.db.execute(&format!("ALTER TABLE parent {change}"));
+        scene.run_refusing(&["parent", "child"].map(|table| (table, &["now called \"pan\""][..])));
+    }
+}
+
+#[test]
+fn a_copy_of_a_database_does_not_bring_its_excluded_data() {
+    let scene = Scene::new(
+        "CREATE TABLE t (id int, card text); CREATE TABLE secrets (a int); CREATE TABLE open (b int)",
+    );
+    let (name, copy) = (scene.db.name(), format!("{}_copy", scene.db.name()));
+    let settings = format!("exclude = [{:?}]\n{}", scene.name("secrets"), scene.section("t", NO_CARD));
+    scene.configure(&settings);
+    scene.run();
+    scene
+        .db
+        .server()
+        .existing_database("postgres")
+        .execute(&format!("CREATE DATABASE {copy} TEMPLATE {name}"));
+    scene.configure(&format!("databases = {:?}\n{settings}", [name, &copy]));
+    for _ in 0..2 {
+        let report = scene.datapump(&["run", "--json"]).exits(1).json();
+        let failed = report["tables"].as_array().unwrap().iter().filter(|table| table["status"] == "failed");
+        let failed: Vec<_> = failed.map(|table| table["table"].as_str().unwrap()).collect();
+        assert_eq!(failed, [format!("{copy}.secrets"), format!("{copy}.t")]);
+    }
 }

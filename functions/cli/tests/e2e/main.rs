@@ -10,6 +10,7 @@ mod erase;
 mod exports;
 mod guards;
 mod history_keys;
+mod history_migrate;
 mod history_rows;
 mod history_schema;
 mod kills;

@@ -299,12 +299,13 @@ fn purge_verify_and_erase_stay_within_the_least_memory() {
 
 #[test]
 fn rows_that_refer_to_each_other_go_unless_one_that_stays_needs_them() {
-    for partitioning in [
-        "",
-        "PARTITION BY HASH (id); CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+    for ending in [
+        ")",
+        "INITIALLY DEFERRED)",
+        ") PARTITION BY HASH (id); CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
     ] {
         let scene = Scene::new(&format!(
-            "CREATE TABLE t (id int PRIMARY KEY, \"Parent\" int REFERENCES t) {partitioning};
+            "CREATE TABLE t (id int PRIMARY KEY, \"Parent\" int REFERENCES t {ending};
              INSERT INTO t SELECT n, greatest(n / 2, 1) FROM generate_series(1, 64) n"
         ));
         scene.configure_table("t", &(by("p", "id / 20") + "keep_history = true"));

@@ -235,7 +235,7 @@ impl<'a> EntryMaker<'a> {
         let rows = batch.num_rows();
         let hashes: Vec<_> =
             self.values.iter().map(|set| set.hashes(batch, xxh3_128)).collect::<Result<_>>()?;
-        let answers = self.conditions.as_ref().map(|all| all.iter().map(|one| one.evaluate(batch)).collect());
+        let answers = self.conditions.as_ref().map(|all| all.iter().map(|one| one.answers(batch)).collect());
         let answers: Option<Vec<BooleanArray>> =
             answers.map_or(Ok(None), |answers: Result<_>| answers.map(Some))?;
         let mut places = Vec::with_capacity(rows * Place::BYTES as usize);
@@ -248,12 +248,14 @@ impl<'a> EntryMaker<'a> {
         let mut wanted = Vec::with_capacity(rows);
         for (index, row) in numbers.take(rows).enumerate() {
             let selected = goes_by_key(index)
-                || answers.as_ref().is_none_or(|answers| answers.iter().any(|answer| answer.value(index)));
+                || answers
+                    .as_ref()
+                    .is_none_or(|answers| answers.iter().any(|it| it.is_valid(index) && it.value(index)));
             wanted.push(selected);
             Place { row, selected, ..self.place }.write(&mut places);
         }
         if self.terms.has_key {
-            self.refuse_null_keys(batch, &wanted)?;
+            self.refuse_null_keys(batch, &wanted, answers.as_deref().unwrap_or_default())?;
         }
         let mut arrays: Vec<ArrayRef> = vec![
             Arc::new(keys(self.terms, self.input, &self.identity, batch)?),
@@ -266,13 +268,13 @@ impl<'a> EntryMaker<'a> {
     }
 
     /// History's rows all have the key, but overrides from before a change of key may not.
-    fn refuse_null_keys(&self, batch: &RecordBatch, selected: &[bool]) -> Result<()> {
-        let asked: IdSet = self.conditions.iter().flatten().flat_map(Predicate::inputs).copied().collect();
-        let is_unknown = |row: usize| {
-            let mut columns = self.columns.iter().zip(batch.columns());
-            !asked.is_empty()
-                && columns.all(|(column, array)| !asked.contains(column.id) || array.is_null(row))
-        };
+    fn refuse_null_keys(
+        &self,
+        batch: &RecordBatch,
+        selected: &[bool],
+        answers: &[BooleanArray],
+    ) -> Result<()> {
+        let is_unknown = |row: usize| answers.iter().any(|answer| answer.is_null(row));
         let matters = |row: usize| match (self.terms.rule, self.input.role) {
             (Rule::Erase, Role::New) => selected.get(row) == Some(&false) && is_unknown(row),
             (Rule::Restore, Role::Saved) => selected.get(row) == Some(&true),
@@ -306,8 +308,8 @@ fn null_key(rule: Rule, column: &str) -> Error {
              `datapump query` reads them"
         ),
         Rule::Erase => format!(
-            "some overrides are from before the key had {name}, and have no value in the columns that --where \
-             names, so they would stay. Name the rows by the earlier key too, as in `… OR id = 7`"
+            "some overrides are from before the key had {name}, and --where is neither true nor false for them, so \
+             they would stay. Name the rows by the earlier key: alone, or as in `(…) IS TRUE OR id = 7`"
         ),
     })
 }

@@ -48,6 +48,9 @@ pub struct TableConfig {
     /// By column: an expression that converts history's values after a change of type, or fills a new column.
     #[serde(default)]
     pub migrate: BTreeMap<String, String>,
+    /// Columns whose old values may mostly differ from PostgreSQL's in the run that renames or converts them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accept_differences: Vec<String>,
     #[serde(default)]
     pub view: View,
     /// Columns that are never read and never written.
@@ -111,6 +114,7 @@ impl TableConfig {
             append_only: false,
             keep_deleted_rows: true,
             migrate: BTreeMap::new(),
+            accept_differences: Vec::new(),
             view: View::default(),
             exclude_columns: Vec::new(),
             types: BTreeMap::new(),

@@ -77,7 +77,17 @@ impl Pump {
         let ours =
             self.config.tables.iter().filter(|table| table.cluster == cluster && table.database == database);
         let configured: HashMap<TableId, &TableConfig> = ours.map(|table| (table.id(), table)).collect();
-        let fates = scope::decide(catalog, settings, &configured, &BTreeSet::new(), scope);
+        let fates = match self.lake.table_ids().await {
+            Ok(mut in_lake) => {
+                in_lake.retain(|id| id.cluster == cluster && id.database == database);
+                match self.fates(&pass, catalog, (settings, &configured), &in_lake, scope).await {
+                    Ok((fates, _)) => fates,
+                    Err(error) => return self.sources.release(&pass.run).await.and(Err(error)),
+                }
+            }
+            // People plan before the bucket exists, and `check` tells of one that cannot be read.
+            Err(_) => scope::decide(catalog, settings, &configured, &BTreeSet::new(), scope),
+        };
         let tables =
             fates.tables.into_iter().filter(|(id, _)| scope.covers(id)).filter_map(|(id, fate)| match fate {
                 Fate::Copy(table) => Some((id, Ok(*table))),
@@ -150,7 +160,8 @@ impl Pump {
 
     async fn preview(&self, inspection: &mut Inspection, table: &SourceTable) -> Result<Preview> {
         let settings = self.config.table(&table.id);
-        let plan = TablePlan::new(table, &settings, inspection.time_zone, None)?;
+        let head = self.lake.head(&table.id).await.unwrap_or_default();
+        let plan = TablePlan::new(table, &settings, inspection.time_zone, head.as_ref())?;
         let sample = if advice::wants_sample(table, &plan) {
             Sample::take(inspection.source.as_mut(), table, &plan.shape.columns, self.capacity.budget).await?
         } else {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use datapump_model::config::TableConfig;
 use datapump_model::{Error, Manifest, Result, Status, TableId, TableReport};
-use datapump_source::SourceTable;
 use datapump_source::export::Export;
+use datapump_source::{Catalog, SourceTable};
 
 use super::scope::Fate;
 use super::state::{Reading, State};
@@ -42,37 +42,84 @@ impl Pump {
             None => {
                 let mut earlier = shelf.complete()?;
                 earlier.pop();
-                (shelf.newest()?, self.missed(state, cluster, &earlier).await?, shelf.unfinished().collect())
+                let histories = self.histories(state, cluster).await?;
+                let notes = shelf.unfinished().chain(passed_over(&histories, &earlier)).collect();
+                (shelf.newest()?, missed(&state.report.run, cluster, &histories, &earlier), notes)
             }
         };
         Ok(Listed::Exported { databases: shelf.databases(&export).await?, export, missed, notes })
     }
 
-    /// A row that came and went between two runs is only in the exports between them.
-    async fn missed(&self, state: &State, cluster: &str, earlier: &[Export]) -> Result<Vec<Reading>> {
+    async fn histories(&self, state: &State, cluster: &str) -> Result<Vec<Manifest>> {
         let with_history = state.tables.iter().filter(|table| table.keep_history).map(TableConfig::id);
         let ours = with_history.filter(|id| id.cluster == cluster && state.scope.covers(id));
         // A table whose manifest cannot be read fails when its turn comes.
-        let (manifests, _) = self.lake.heads(ours.collect()).await?;
-        let mut readings = Vec::new();
-        for export in earlier {
-            let mut by_database = BTreeMap::<&str, BTreeSet<TableId>>::new();
-            for Manifest { table, .. } in manifests.iter().filter(|manifest| has_missed(manifest, export)) {
-                by_database.entry(&table.database).or_default().insert(table.clone());
-            }
-            readings.extend(by_database.into_iter().map(|(database, tables)| Reading {
-                pass: Pass {
-                    run: state.report.run.clone(),
-                    cluster: cluster.to_owned(),
-                    database: database.to_owned(),
-                    export: export.id.clone(),
-                },
-                dropped: false,
-                missed_by: tables,
-            }));
-        }
-        Ok(readings)
+        Ok(self.lake.heads(ours.collect()).await?.0)
     }
+
+    /// Takes out of the settings the columns that were added after a missed export. That is safe
+    /// only while the export has no column that is new to the lake, and could be one of them renamed.
+    pub(super) async fn set_back(
+        &self,
+        settings: &mut [TableConfig],
+        reading: &Reading,
+        catalog: &Catalog,
+    ) -> Result<()> {
+        for head in self.lake.heads(reading.missed_by.iter().cloned().collect()).await?.0 {
+            let own = settings.iter_mut().find(|own| own.id() == head.table);
+            let table = catalog.tables.iter().find(|table| table.id == head.table);
+            let (Some(own), Some(table), Some(shape)) = (own, table, head.current) else { continue };
+            let names: BTreeSet<&String> = table.columns.iter().map(|column| &column.name).collect();
+            let known = shape.columns.iter().map(|column| &column.source_name).chain(&own.exclude_columns);
+            if names.is_subset(&known.collect()) {
+                own.exclude_columns.retain(|name| names.contains(name));
+                own.accept_differences.retain(|name| names.contains(name));
+                own.types.retain(|name, _| names.contains(name));
+                own.migrate.retain(|name, _| names.contains(name));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A row that came and went between two runs is only in the exports between them.
+fn missed(run: &str, cluster: &str, histories: &[Manifest], earlier: &[Export]) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    for export in earlier {
+        let mut by_database = BTreeMap::<&str, BTreeSet<TableId>>::new();
+        for Manifest { table, .. } in histories.iter().filter(|manifest| has_missed(manifest, export)) {
+            by_database.entry(&table.database).or_default().insert(table.clone());
+        }
+        readings.extend(by_database.into_iter().map(|(database, tables)| Reading {
+            pass: Pass {
+                run: run.to_owned(),
+                cluster: cluster.to_owned(),
+                database: database.to_owned(),
+                export: export.id.clone(),
+            },
+            dropped: false,
+            missed_by: tables,
+        }));
+    }
+    readings
+}
+
+/// Tells of exports that history went past without them, as when one ends after a newer one.
+fn passed_over<'a>(histories: &'a [Manifest], earlier: &'a [Export]) -> impl Iterator<Item = String> + 'a {
+    earlier.iter().filter_map(|export| {
+        let went_past = |manifest: &&Manifest| {
+            manifest.exports.first().is_some_and(|first| first.time < export.time)
+                && manifest.exports.iter().all(|taken| taken.id != export.id)
+                && manifest.history.is_some()
+                && !has_missed(manifest, export)
+        };
+        let table = &histories.iter().find(went_past)?.table;
+        Some(format!(
+            "{table} did not take export {}, and cannot after a newer export or an erase. Its history lacks any \
+             rows that only that export has",
+            export.id
+        ))
+    })
 }
 
 fn has_missed(manifest: &Manifest, export: &Export) -> bool {

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use datapump_model::config::{ClusterConfig, TableConfig, matches_any};
-use datapump_model::{Error, Kind, Result, TableId};
+use datapump_model::names::did_you_mean;
+use datapump_model::{Error, Kind, Manifest, Result, TableId};
 use datapump_source::{Catalog, Skip, SourceTable};
 
-use super::scope::Fate;
-use super::watch::Watched;
-use crate::Pump;
+use super::scope::{self, Fate, Fates};
+use super::watch::{Guards, Watch, Watched};
+use crate::{Pass, Pump, Scope};
 
 /// A table's columns, which are all that its partitions and copies are sure to have in common with it.
 pub(super) type Likeness = BTreeSet<String>;
 
-fn likeness(table: &SourceTable) -> Likeness {
+pub(super) fn likeness(table: &SourceTable) -> Likeness {
     table.columns.iter().map(|column| column.name.clone()).collect()
 }
 
@@ -68,12 +69,94 @@ fn resembles(pattern: &str, table: &TableId) -> bool {
 }
 
 /// The partitioned tables that are not copied, whose partitions become tables when they are detached.
-pub(super) fn left_out_parents(catalog: &Catalog, cluster: &ClusterConfig) -> BTreeMap<Likeness, TableId> {
+fn left_out_parents(catalog: &Catalog, cluster: &ClusterConfig) -> BTreeMap<Likeness, TableId> {
     let left_out = |table: &&SourceTable| table.is_partitioned && matches_any(&cluster.exclude, &table.id);
     catalog.tables.iter().filter(left_out).map(|table| (likeness(table), table.id.clone())).collect()
 }
 
+/// The tables that would be copied with a column that `exclude_columns` was meant for. `heads` are
+/// the manifests of those that have the setting.
+fn missed_by_exclude_columns(guards: &Guards<'_>, heads: &[Manifest]) -> HashMap<TableId, Error> {
+    let Guards { catalog, settings, .. } = guards;
+    let (mut missed, mut of_parents) = (HashMap::new(), HashMap::new());
+    for table in &catalog.tables {
+        let Some(own) = settings.get(&table.id) else { continue };
+        let error = check_exclusions(table, own, heads.iter().find(|head| head.table == table.id)).err();
+        of_parents.extend(error.map(|error| (table.id.clone(), error.within(own.place("exclude_columns")))));
+    }
+    for table in &catalog.tables {
+        let error = table.inherits.iter().find_map(|parent| Some((parent, of_parents.get(parent)?)));
+        let error = error.map(|(parent, error)| error.clone().within(format!("it inherits from {parent}")));
+        missed.extend(error.map(|error| (table.id.clone(), error)));
+    }
+    for (id, parent) in guards.partitions() {
+        let excluded = |id| settings.get(id).map_or(&[][..], |own| &own.exclude_columns);
+        if let Some(name) = excluded(id).iter().find(|name| !excluded(parent).contains(name)) {
+            let error = Error::failed(format!("column {name:?} is excluded only from its partition {id}"));
+            missed.insert(parent.clone(), error.advise("Give that [[table]] this table's name"));
+        }
+    }
+    missed.extend(of_parents);
+    missed
+}
+
+/// A name that is misspelt, or that a new column has taken, no longer keeps the column out.
+fn check_exclusions(table: &SourceTable, settings: &TableConfig, head: Option<&Manifest>) -> Result<()> {
+    let names = || table.columns.iter().map(|column| &column.name);
+    let copied = || table.columns.iter().filter(|column| !settings.exclude_columns.contains(&column.name));
+    for was in &settings.exclude_columns {
+        let origin = head.and_then(|head| head.excluded.get(was));
+        if let Some(column) = copied().find(|column| origin.is_some() && column.origin.as_ref() == origin) {
+            return Err(Error::failed(format!(
+                "the excluded column {was:?} is now called {0:?}, and would be copied. Add {0:?} to the list",
+                column.name
+            )));
+        }
+        if !names().any(|name| name == was) {
+            return Err(Error::failed(format!("there is no column {was:?}.{}", did_you_mean(was, names()))));
+        }
+    }
+    Ok(())
+}
+
 impl Pump {
+    /// What a run is to do with each table, once those that could leak are held back. It writes nothing.
+    pub(crate) async fn fates(
+        &self,
+        pass: &Pass,
+        catalog: Catalog,
+        (cluster, settings): (&ClusterConfig, &HashMap<TableId, &TableConfig>),
+        in_lake: &BTreeSet<TableId>,
+        scope: &Scope,
+    ) -> Result<(Fates, Watch)> {
+        let hiding = settings.iter().filter(|(_, own)| !own.exclude_columns.is_empty());
+        // A table whose manifest cannot be read fails when its turn comes.
+        let (heads, _) = self.lake.heads(hiding.map(|(id, _)| id.clone()).collect()).await?;
+        let recorded = self.watched(pass).await?;
+        let earlier = match &recorded {
+            Some(recorded) => recorded.iter().cloned().collect(),
+            None if in_lake.is_empty() => self.watched_elsewhere(pass, &catalog).await?,
+            None => heads.iter().map(Watched::of).collect(),
+        };
+        let guards = Guards { catalog: &catalog, cluster, settings };
+        let mut watch = Watch::new(&earlier, &guards, in_lake);
+        watch.recorded = recorded;
+        let (missed, left_out) =
+            (missed_by_exclude_columns(&guards, &heads), left_out_parents(&catalog, cluster));
+
+        let mut fates = scope::decide(catalog, cluster, settings, in_lake, scope);
+        watch
+            .loose
+            .extend(self.look_alikes(&fates.tables, settings, &heads, left_out, in_lake.is_empty()).await?);
+        watch.hold_back(&mut fates.tables);
+        for (id, error) in missed {
+            if let Some(fate @ Fate::Copy(_)) = fates.tables.get_mut(&id) {
+                *fate = Fate::Fail(error);
+            }
+        }
+        Ok((fates, watch))
+    }
+
     /// A `[[table]]` that misses its table leaves that table to be copied with no settings at all,
     /// excluded columns included. So one that never matched stops the run.
     pub(super) async fn guard_settings(
@@ -97,17 +180,20 @@ impl Pump {
     ///
     /// `guarded` starts with the tables that are left out whole. Where the source can tell
     /// partitions from tables, only one that appears after its database's first run is suspect.
-    pub(super) async fn look_alikes(
+    async fn look_alikes(
         &self,
         tables: &BTreeMap<TableId, Fate>,
         settings: &HashMap<TableId, &TableConfig>,
+        heads: &[Manifest],
         mut guarded: BTreeMap<Likeness, TableId>,
         is_first_run: bool,
     ) -> Result<Vec<Watched>> {
         for (id, own) in settings.iter().filter(|(_, own)| !own.exclude_columns.is_empty()) {
             if let Some(Fate::Copy(table)) = tables.get(id) {
                 guarded.insert(likeness(table), id.clone());
-            } else if let Some(shape) = self.lake.head(id).await?.and_then(|manifest| manifest.current) {
+            } else if let Some(shape) =
+                heads.iter().find(|head| head.table == *id).and_then(|head| head.current.clone())
+            {
                 let kept = shape.columns.into_iter().map(|column| column.source_name);
                 guarded.insert(kept.chain(own.exclude_columns.clone()).collect(), id.clone());
             }

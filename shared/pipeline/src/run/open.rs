@@ -11,10 +11,9 @@ use datapump_model::{Area, Error, Kind, Result, Status, TableId};
 use datapump_source::Catalog;
 use futures::StreamExt;
 
+use super::Command;
 use super::scope::{self, Fate, Fates};
 use super::state::{Pause, Phase, Reading, State};
-use super::watch::Watch;
-use super::{Command, leaks};
 use crate::Pump;
 use crate::table::{Arrival, Job, Start};
 use crate::work::patiently;
@@ -72,7 +71,8 @@ impl Pump {
         let pass = &reading.pass;
         let cluster = state.clusters.get(&pass.cluster).cloned().unwrap_or_default();
         let ours = |id: &TableId| id.cluster == pass.cluster && id.database == pass.database;
-        let configured = state.tables.clone();
+        let mut configured = state.tables.clone();
+        self.set_back(&mut configured, reading, &catalog).await?;
         let settings: HashMap<TableId, &TableConfig> =
             configured.iter().map(|table| (table.id(), table)).filter(|(id, _)| ours(id)).collect();
         let all_in_lake = self.lake.table_ids().await?;
@@ -80,18 +80,12 @@ impl Pump {
 
         let (time, horizon, complete) = (catalog.time, catalog.horizon.clone(), catalog.complete);
         let is_empty = catalog.tables.is_empty() && catalog.skipped.is_empty();
-        let (left_out, earlier) = (leaks::left_out_parents(&catalog, &cluster), self.watched(pass).await?);
-        let mut watch = Watch::new(earlier.iter().flatten(), &catalog, &cluster, &settings);
-        let Fates { mut tables, skipped } =
-            scope::decide(catalog, &cluster, &settings, &in_lake, &state.scope);
+        let (Fates { mut tables, skipped }, watch) =
+            self.fates(pass, catalog, (&cluster, &settings), &in_lake, &state.scope).await?;
         if !reading.is_missed() {
             self.guard_settings(&tables, &settings, complete).await?;
         }
-        watch.loose.extend(self.look_alikes(&tables, &settings, left_out, in_lake.is_empty()).await?);
-        watch.hold_back(&mut tables);
-        if !settings.is_empty() || cluster.patterns().next().is_some() {
-            self.keep_watch(pass, earlier, watch).await?;
-        }
+        self.keep_watch(pass, watch, !settings.is_empty() || cluster.patterns().next().is_some()).await?;
         if !state.scope.tables.is_empty() {
             if state.readings.len() == 1 && state.report.errors.is_empty() {
                 state.scope.check_matches(tables.keys().chain(&state.matched))?;

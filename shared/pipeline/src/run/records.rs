@@ -25,7 +25,11 @@ pub(super) fn export_claim(id: &str) -> String {
 
 /// It has a record for each database that has been copied with settings.
 pub(super) fn configured(cluster: &str) -> String {
-    format!("{INTERNAL}/configured/{cluster}/")
+    format!("{}{cluster}/", configured_clusters())
+}
+
+pub(super) fn configured_clusters() -> String {
+    format!("{INTERNAL}/configured/")
 }
 
 pub(super) fn watched(pass: &Pass) -> String {

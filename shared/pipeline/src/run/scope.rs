@@ -38,6 +38,15 @@ pub(crate) fn decide(
     let names: Vec<String> = catalog.tables.iter().map(|table| table.id.lake_name()).collect();
     leaks::inherit_exclusions(&mut catalog.tables, settings);
     let mut missed = leaks::missed_by_exclude(&catalog, cluster, settings);
+    let partitioned = catalog.tables.iter().filter(|table| table.is_partitioned && !catalog.complete);
+    let partitioned: HashMap<_, _> =
+        partitioned.map(|table| (leaks::likeness(table), table.id.clone())).collect();
+    // The catalog is today's, and knows nothing of a partition that was dropped after the export's snapshot.
+    let former_parent = |table: &SourceTable| {
+        let is_unknown =
+            table.is_untold() && !in_lake.contains(&table.id) && !settings.contains_key(&table.id);
+        is_unknown.then(|| partitioned.get(&leaks::likeness(table)))?
+    };
     let (mut tables, mut reasons) = (BTreeMap::new(), BTreeMap::new());
     for table in catalog.tables {
         if !cluster.includes(&table.id) {
@@ -47,6 +56,9 @@ pub(crate) fn decide(
                 table.id,
                 ("a view or foreign table that no [[table]] names".to_owned(), Fate::Remove),
             );
+        } else if let Some(parent) = former_parent(&table) {
+            let reason = format!("dropped since the snapshot, and by its columns a partition of {parent}");
+            reasons.insert(table.id, (reason, Fate::Remove));
         } else if let Some(error) = missed.remove(&table.id) {
             tables.insert(table.id, Fate::Fail(error));
         } else {

@@ -1,15 +1,15 @@
 //! Follows the tables that hold excluded data from run to run. Renamed, detached or disinherited,
 //! one of them would be copied whole, since no setting names it any more.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use datapump_model::config::{ClusterConfig, TableConfig, matches_any};
-use datapump_model::{Error, Result, TableId};
+use datapump_model::{Error, Manifest, Result, TableId};
 use datapump_source::{Catalog, Skip, SourceTable};
 use serde::{Deserialize, Serialize};
 
-use super::records;
 use super::scope::Fate;
+use super::{leaks, records};
 use crate::{Pass, Pump};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,13 +17,43 @@ pub(super) struct Watched {
     table: TableId,
     /// What its server knows it by, under any name.
     identity: Option<String>,
+    /// A digest of its columns' names, for when it has neither its identity nor its name.
+    columns: Option<String>,
     /// The table whose settings keep its data out.
     guarded_as: TableId,
 }
 
 impl Watched {
     pub fn new(table: &SourceTable, guarded_as: &TableId) -> Self {
-        Self { table: table.id.clone(), identity: identity(table).cloned(), guarded_as: guarded_as.clone() }
+        Self {
+            identity: identity(table).cloned(),
+            columns: columns(table),
+            ..Self::named(&table.id, guarded_as)
+        }
+    }
+
+    fn named(table: &TableId, guarded_as: &TableId) -> Self {
+        Self { table: table.clone(), identity: None, columns: None, guarded_as: guarded_as.clone() }
+    }
+
+    /// The identities that a table's partitions would have as tables.
+    fn leaves(table: &SourceTable) -> impl Iterator<Item = Self> {
+        table.segments.iter().filter_map(|leaf| {
+            let (database, _) = identity(table)?.rsplit_once('/')?;
+            Some(Self {
+                identity: Some(format!("{database}/{}", leaf.id)),
+                ..Self::named(&table.id, &table.id)
+            })
+        })
+    }
+
+    /// A table with `exclude_columns`, as the lake last saw it.
+    pub fn of(manifest: &Manifest) -> Self {
+        let origin = manifest.current.as_ref().and_then(|shape| shape.columns.first()?.origin.as_ref());
+        Self {
+            identity: origin.map(|origin| origin.table.clone()),
+            ..Self::named(&manifest.table, &manifest.table)
+        }
     }
 }
 
@@ -31,64 +61,103 @@ fn identity(table: &SourceTable) -> Option<&String> {
     Some(&table.columns.first()?.origin.as_ref()?.table)
 }
 
+fn columns(table: &SourceTable) -> Option<String> {
+    datapump_model::digest(&leaks::likeness(table)).ok()
+}
+
 /// What one run sees of them.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(crate) struct Watch {
     /// Those that the settings still reach.
     covered: BTreeSet<Watched>,
     /// Those that they no longer do, which wait for the user's decision.
-    pub loose: BTreeSet<Watched>,
+    pub(super) loose: BTreeSet<Watched>,
+    /// What the lake has on record.
+    pub(super) recorded: Option<BTreeSet<Watched>>,
+}
+
+/// One database's tables and settings.
+pub(super) struct Guards<'a> {
+    pub catalog: &'a Catalog,
+    pub cluster: &'a ClusterConfig,
+    pub settings: &'a HashMap<TableId, &'a TableConfig>,
+}
+
+impl Guards<'_> {
+    fn hides_columns(&self, id: &TableId) -> bool {
+        self.settings.get(id).is_some_and(|own| !own.exclude_columns.is_empty())
+    }
+
+    fn is_guarded(&self, id: &TableId) -> bool {
+        self.hides_columns(id) || matches_any(&self.cluster.exclude, id)
+    }
+
+    /// Each partition, with its table.
+    pub fn partitions(&self) -> impl Iterator<Item = (&TableId, &TableId)> {
+        self.catalog.skipped.iter().filter_map(|(id, skip)| match skip {
+            Skip::PartOf(parent) => Some((id, parent)),
+            Skip::Unreadable(_) => None,
+        })
+    }
+
+    fn covered(&self) -> BTreeSet<Watched> {
+        // A pattern such as `tmp_*` is about names: a table that loses such a name is meant to be copied.
+        let by_name: Vec<_> = self.cluster.exclude.iter().filter(|it| !it.contains('*')).cloned().collect();
+        let mut covered = BTreeSet::new();
+        for table in &self.catalog.tables {
+            let itself = Some(&table.id).filter(|id| self.hides_columns(id) || matches_any(&by_name, id));
+            let guards = itself.into_iter().chain(table.inherits.iter().filter(|id| self.hides_columns(id)));
+            covered.extend(guards.map(|guard| Watched::new(table, guard)));
+            if table.is_partitioned && !table.is_exported() && self.is_guarded(&table.id) {
+                covered.extend(Watched::leaves(table));
+            }
+        }
+        let partitions = self.partitions().filter(|(_, parent)| self.is_guarded(parent));
+        covered.extend(partitions.map(|(id, parent)| Watched::named(id, parent)));
+        covered
+    }
 }
 
 impl Watch {
-    pub fn new<'a>(
-        earlier: impl Iterator<Item = &'a Watched>,
-        catalog: &Catalog,
-        cluster: &ClusterConfig,
-        settings: &HashMap<TableId, &TableConfig>,
-    ) -> Self {
-        let hides_columns =
-            |id: &TableId| settings.get(id).is_some_and(|own| !own.exclude_columns.is_empty());
-        let is_guarded = |id: &TableId| hides_columns(id) || matches_any(&cluster.exclude, id);
-        // A pattern such as `tmp_*` is about names: a table that loses such a name is meant to be copied.
-        let by_name: Vec<_> =
-            cluster.exclude.iter().filter(|pattern| !pattern.contains('*')).cloned().collect();
-
-        let mut watch = Self::default();
-        for table in &catalog.tables {
-            let itself = Some(&table.id).filter(|id| hides_columns(id) || matches_any(&by_name, id));
-            let guards = itself.into_iter().chain(table.inherits.iter().filter(|id| hides_columns(id)));
-            watch.covered.extend(guards.map(|guard| Watched::new(table, guard)));
-        }
-        watch.covered.extend(catalog.skipped.iter().filter_map(|(id, skip)| match skip {
-            Skip::PartOf(parent) if is_guarded(parent) => {
-                Some(Watched { table: id.clone(), identity: None, guarded_as: parent.clone() })
-            }
-            _ => None,
-        }));
-
-        let named: HashMap<_, _> = catalog.tables.iter().map(|table| (&table.id, table)).collect();
+    pub(super) fn new(earlier: &[Watched], guards: &Guards<'_>, in_lake: &BTreeSet<TableId>) -> Self {
+        let (tables, mut covered) = (&guards.catalog.tables, guards.covered());
+        let named: HashMap<_, _> = tables.iter().map(|table| (&table.id, table)).collect();
         let known: HashMap<_, _> =
-            catalog.tables.iter().filter_map(|table| Some((identity(table)?, table))).collect();
-        for was in earlier.filter(|was| is_guarded(&was.guarded_as)) {
-            let Some(table) = was.identity.as_ref().and_then(|it| known.get(it)).or(named.get(&was.table))
-            else {
-                // An export may just lack it.
-                watch.loose.extend((!catalog.complete).then(|| was.clone()));
-                continue;
-            };
-            let now = Watched::new(table, &was.guarded_as);
-            if !watch.covered.contains(&now)
-                && !settings.contains_key(&table.id)
-                && table.id != was.guarded_as
-            {
-                watch.loose.insert(now);
+            tables.iter().filter_map(|table| Some((identity(table)?, table))).collect();
+        let parents: HashMap<_, _> = guards.partitions().collect();
+        let is_lifted =
+            |was: &&Watched| named.contains_key(&was.guarded_as) && !guards.is_guarded(&was.guarded_as);
+
+        let mut loose = BTreeSet::new();
+        for was in earlier.iter().filter(|was| !is_lifted(was)) {
+            let found = was.identity.as_ref().and_then(|it| known.get(it)).or(named.get(&was.table));
+            let found = found.or_else(|| named.get(parents.get(&was.table)?));
+            let is_like =
+                |table: &&SourceTable| !in_lake.contains(&table.id) && columns(table) == was.columns;
+            match found {
+                Some(table) => _ = loose.insert(Watched::new(table, &was.guarded_as)),
+                None => {
+                    loose.extend(tables.iter().filter(is_like).map(|it| Watched::new(it, &was.guarded_as)));
+                    // An export may just lack it.
+                    covered.extend((!guards.catalog.complete).then(|| was.clone()));
+                }
             }
         }
-        watch
+        let reached: HashSet<_> =
+            covered.iter().map(|it| &it.table).filter(|id| named.contains_key(id)).collect();
+        loose.retain(|it| {
+            !reached.contains(&it.table)
+                && !guards.settings.contains_key(&it.table)
+                && it.table != it.guarded_as
+        });
+        for Watched { table, guarded_as, .. } in &loose {
+            let own = parents.iter().filter(|(_, parent)| **parent == table);
+            covered.extend(own.map(|(id, _)| Watched::named(id, guarded_as)));
+        }
+        Self { covered, loose, recorded: None }
     }
 
-    pub fn hold_back(&self, tables: &mut BTreeMap<TableId, Fate>) {
+    pub(super) fn hold_back(&self, tables: &mut BTreeMap<TableId, Fate>) {
         for Watched { table, guarded_as, .. } in &self.loose {
             if let Some(fate @ Fate::Copy(_)) = tables.get_mut(table) {
                 let error = format!(
@@ -108,26 +177,44 @@ impl Pump {
         self.lake.read_if_there(&records::watched(pass)).await
     }
 
-    pub(super) async fn keep_watch(
-        &self,
-        pass: &Pass,
-        earlier: Option<BTreeSet<Watched>>,
-        Watch { mut covered, mut loose }: Watch,
-    ) -> Result<()> {
+    /// The tables of a new database that are watched ones of another, which was renamed or was its template.
+    pub(super) async fn watched_elsewhere(&self, pass: &Pass, catalog: &Catalog) -> Result<Vec<Watched>> {
+        let mark = |table: &TableId, identity: &str| {
+            let (server, oid) = (identity.split('/').next(), identity.rsplit('/').next());
+            format!("{server:?} {oid:?} {}", table.name)
+        };
+        let tables =
+            catalog.tables.iter().filter_map(|table| Some((mark(&table.id, identity(table)?), table)));
+        let (tables, mut found): (HashMap<_, _>, _) = (tables.collect(), Vec::new());
+        let records = self.lake.list(&records::configured(&pass.cluster)).await?;
+        for (path, _) in records.into_iter().filter(|(_, bytes)| *bytes > "[]".len() as u64) {
+            for was in self.lake.read::<Vec<Watched>>(&path).await? {
+                let table = was.identity.and_then(|identity| tables.get(&mark(&was.table, &identity)));
+                found.extend(table.map(|table| Watched::new(table, &was.guarded_as)));
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn keep_watch(&self, pass: &Pass, watch: Watch, has_settings: bool) -> Result<()> {
+        let Watch { mut covered, mut loose, recorded } = watch;
         covered.append(&mut loose);
-        match earlier.as_ref() == Some(&covered) {
-            true => Ok(()),
-            false => self.lake.write(&records::watched(pass), &covered).await,
+        match recorded.map_or(has_settings || !covered.is_empty(), |recorded| recorded != covered) {
+            true => self.lake.write(&records::watched(pass), &covered).await,
+            false => Ok(()),
         }
     }
 
     /// For a run with no configuration, which would copy what one left out and undo its partitions.
-    pub async fn guard_plain_copy(&self, cluster: &str) -> Result<()> {
-        match self.lake.list(&records::configured(cluster)).await?.is_empty() {
-            true => Ok(()),
-            false => Err(Error::usage(format!(
+    /// Unless it names its cluster, it may be any of the lake's.
+    pub async fn guard_plain_copy(&self, cluster: Option<&str>) -> Result<()> {
+        let configured = self.lake.subfolders(&records::configured_clusters()).await?;
+        match configured.iter().find(|name| cluster.is_none_or(|cluster| cluster == *name)) {
+            None => Ok(()),
+            Some(cluster) => Err(Error::usage(format!(
                 "cluster {cluster} has been copied into {} with settings, and --from would ignore their exclusions, \
-                 partitions and history. Run with that configuration instead, or give --to another lake",
+                 partitions and history. Run with that configuration instead, or give --to another lake. If this is \
+                 another server, name it with --cluster",
                 self.lake.address()
             ))),
         }

@@ -57,9 +57,12 @@ pub(super) fn assign(
 }
 
 /// Within one table of one server a column is known by its number; anywhere else, by its name.
+/// A server that is restored from a backup gives numbers out again, so a retired column needs both.
 fn is_same(old: &Column, source: &SourceColumn) -> bool {
     match (&old.origin, &source.origin) {
-        (Some(was), Some(is)) if was.table == is.table => was.attnum == is.attnum,
+        (Some(was), Some(is)) if was.table == is.table => {
+            was.attnum == is.attnum && (!old.retired || old.source_name == source.name)
+        }
         _ => !old.retired && old.source_name == source.name,
     }
 }

@@ -26,6 +26,10 @@ impl Job {
         let (manifest, is_published) = (base.manifest.clone(), drift.check_published(&base));
         let mut job = Self::after(base, run)?;
         let files = job.take_files(|area| *area != Area::Direct)?;
+        let key_ids = manifest.history.iter().flat_map(|history| &history.key);
+        let lacks_key = |file: &&DataFile| key_ids.clone().any(|id| !file.data.columns.contains(*id));
+        let unlinked =
+            files.iter().filter(|file| matches!(file.area, Area::Overrides(_))).filter(lacks_key).count();
         let erase = Erase::new(&manifest, files, key, selector, columns, execute)?;
         is_published?;
         if !drift.lost.is_empty() {
@@ -41,6 +45,10 @@ impl Job {
         let given_up = std::mem::take(&mut job.contents.open()?.lost).len();
         let notes = [
             (given_up, "history file(s) that were given up as lost go too, wherever they still are"),
+            (
+                unlinked,
+                "file(s) of overrides are from before today's key, so only the versions in them that --where itself selects go. Name the rows by the earlier key too",
+            ),
             (drift.strays.len(), "file(s) in its folders are not Data Pump's, and may still hold the values"),
         ];
         let notes = notes.into_iter().filter(|(count, _)| *count > 0);

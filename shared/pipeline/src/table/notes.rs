@@ -33,9 +33,12 @@ pub(super) fn of_history(history: &History, settings: &TableConfig, source: &Sou
     });
     let waiting = waiting.map(|column| {
         let name = quote(&column.source_name);
-        format!("migrate for {name} has not been used, and waits for that column to change. Remove it if it is not going to")
+        format!("migrate for {name} has not been used, and waits for that column to change, or to fill it on a quiet night. Remove it if it is not needed")
     });
     let mut notes: Vec<_> = waiting.collect();
+    if !settings.accept_differences.is_empty() {
+        notes.push("remove accept_differences now, so that the next change is checked".to_owned());
+    }
     if history.key_is_primary && source.primary_key.is_empty() {
         notes.push(
             "it has no primary key now, so history goes on by its earlier one. append_only = true gives that up"

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use chrono_tz::Tz;
 use datapump_model::config::TableConfig;
 use datapump_model::names::did_you_mean;
-use datapump_model::{
-    ColumnId, ColumnOrigin, ColumnType, Error, Manifest, Result, Shape, SortKey, Timestamp,
-};
+use datapump_model::{ColumnId, ColumnOrigin, Error, Manifest, Result, Shape, SortKey, Timestamp};
 use datapump_source::{SourceColumn, SourceTable};
 use datapump_sql::Predicate;
 use datapump_write::FileSpec;
@@ -49,7 +47,6 @@ impl TablePlan {
             chosen.map(|chosen| column.check_type(chosen)).transpose().map_err(at("types"))?;
             wanted.push((column, chosen.unwrap_or(&column.data_type).clone()));
         }
-        base.map_or(Ok(()), |base| check_renames(&wanted, settings, base)).map_err(at("exclude_columns"))?;
         if wanted.is_empty() {
             return Err(at("exclude_columns")(Error::failed("no column is left. Exclude the table instead")));
         }
@@ -85,8 +82,10 @@ impl TablePlan {
         let key_is_proven =
             table.proven_keys.iter().any(|proven| proven.iter().all(|name| key_names.contains(name)));
         let excluded = table.columns.iter().filter(|column| settings.exclude_columns.contains(&column.name));
-        let excluded =
-            excluded.filter_map(|column| Some((column.name.clone(), column.origin.clone()?))).collect();
+        let origin = |column: &SourceColumn| {
+            column.origin.clone().or_else(|| base?.excluded.get(&column.name).cloned())
+        };
+        let excluded = excluded.filter_map(|column| Some((column.name.clone(), origin(column)?))).collect();
         Ok(Self { shape: Shape { columns, layout }, sort, key, key_is_proven, next_column_id, excluded })
     }
 
@@ -114,30 +113,14 @@ fn mention_exclusion(error: Error, settings: &TableConfig) -> Error {
     }
 }
 
-/// When a new column takes an excluded one's name, the setting no longer means the old column.
-fn check_renames(
-    wanted: &[(&SourceColumn, ColumnType)],
-    settings: &TableConfig,
-    base: &Manifest,
-) -> Result<()> {
-    for (was, origin) in base.excluded.iter().filter(|(name, _)| settings.exclude_columns.contains(name)) {
-        if let Some((column, _)) = wanted.iter().find(|(column, _)| column.origin.as_ref() == Some(origin)) {
-            return Err(Error::failed(format!(
-                "the excluded column {was:?} is now called {0:?}, and would be copied. Add {0:?} to the list",
-                column.name
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// A misspelt `exclude_columns` would leak the column, so every name must be there.
 fn check_names(table: &SourceTable, settings: &TableConfig) -> Result<()> {
-    let named: [(&str, Vec<&String>); 4] = [
+    let named: [(&str, Vec<&String>); 5] = [
         ("exclude_columns", settings.exclude_columns.iter().collect()),
         ("key", settings.key.iter().collect()),
         ("types", settings.types.keys().collect()),
         ("migrate", settings.migrate.keys().collect()),
+        ("accept_differences", settings.accept_differences.iter().collect()),
     ];
     let known = || table.columns.iter().map(|column: &SourceColumn| &column.name);
     for (setting, names) in named {

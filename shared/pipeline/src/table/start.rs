@@ -72,7 +72,10 @@ impl Arrival<'_> {
             time: self.time,
             settings: settings.digest(self.time_zone)?,
         };
-        let taken = base.manifest.exports.iter().rfind(|taken| taken.id == export.id);
+        // A live run's id stands for its moment. A snapshot export's may have been given to a later one.
+        let is_it =
+            |taken: &&Export| taken.id == export.id && (self.horizon.is_some() || taken.time == export.time);
+        let taken = base.manifest.exports.iter().rfind(is_it);
         if taken.is_some_and(|taken| taken.settings == export.settings) && drift.lost.is_empty() && !self.full
         {
             return Ok(Start::as_it_is(&base.manifest, Status::Unchanged));

@@ -167,11 +167,18 @@ impl Describer<'_> {
     fn table(&mut self, id: TableId, entry: &Entry, files: Folder, problem: Option<Error>) -> SourceTable {
         let today = self.live.tables.remove(&id);
         let known = |name: &str| today.as_ref()?.columns.iter().find(|column| column.name == name);
-        let columns: Vec<_> = entry
+        let mut columns: Vec<_> = entry
             .columns()
             .iter()
             .map(|mapping| untold::column(mapping, known(&mapping.column_name)))
             .collect();
+        // After a column that the export lacks, one may have taken an exported column's name since the snapshot.
+        let is_exported = |name: &String| entry.columns().iter().any(|mapping| mapping.column_name == *name);
+        let unexported =
+            today.iter().flat_map(|table| &table.columns).find(|column| !is_exported(&column.name));
+        if let Some(first) = unexported.map(|column| column.access.attnum) {
+            columns.iter_mut().for_each(|column| _ = column.origin.take_if(|origin| origin.attnum > first));
+        }
         let exported =
             |key: &Vec<String>| key.iter().all(|name| columns.iter().any(|column| column.name == *name));
         SourceTable {

@@ -1,6 +1,6 @@
 //! Values from PostgreSQL's text for them. Each is read exactly or refused.
 
-use std::borrow::Cow;
+use datapump_model::array_literal::{self, Fault};
 
 use crate::values::{DAY_MICROS, Decimal, INFINITE_DAYS, INFINITE_MICROS, Refusal, shift};
 
@@ -215,47 +215,9 @@ pub fn timestamp(text: &str, zoned: bool, infinite: &mut u64) -> Parsed<i64> {
     }
 }
 
-/// Gives each element of `{1,NULL,"a \"b\""}`.
-pub fn array(text: &str, delimiter: char, mut element: impl FnMut(Option<&str>)) -> Parsed<()> {
-    if text.starts_with('[') && text.contains("]={") || text.starts_with("{{") {
-        return Err(Refusal::Shape);
-    }
-    let mut rest =
-        text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).ok_or(Refusal::Malformed)?;
-    if rest.is_empty() {
-        return Ok(());
-    }
-    loop {
-        if let Some(quoted) = rest.strip_prefix('"') {
-            let value;
-            (value, rest) = unquote(quoted).ok_or(Refusal::Malformed)?;
-            element(Some(&value));
-        } else {
-            let value;
-            (value, rest) = rest.split_at(rest.find([delimiter, '"', '\\', '{', '}']).unwrap_or(rest.len()));
-            if value.is_empty() {
-                return Err(Refusal::Malformed);
-            }
-            element((value != "NULL").then_some(value));
-        }
-        if rest.is_empty() {
-            return Ok(());
-        }
-        rest = rest.strip_prefix(delimiter).ok_or(Refusal::Malformed)?;
-    }
-}
-
-/// What comes before the closing quote, and after it.
-fn unquote(mut text: &str) -> Option<(Cow<'_, str>, &str)> {
-    let mut value = Cow::Borrowed("");
-    loop {
-        let (plain, rest) = text.split_at(text.find(['"', '\\'])?);
-        value += plain;
-        let mut rest = rest.chars();
-        if rest.next()? == '"' {
-            return Some((value, rest.as_str()));
-        }
-        value.to_mut().push(rest.next()?);
-        text = rest.as_str();
-    }
+pub fn array(text: &str, delimiter: char, element: impl FnMut(Option<&str>)) -> Parsed<()> {
+    array_literal::read(text, delimiter, element).map_err(|fault| match fault {
+        Fault::Shape => Refusal::Shape,
+        Fault::Malformed => Refusal::Malformed,
+    })
 }

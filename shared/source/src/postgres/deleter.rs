@@ -215,7 +215,7 @@ impl Deleter {
         let statement =
             if execute { format!("DELETE {rows} RETURNING {list}") } else { format!("SELECT {list} {rows}") };
         let sql = format!(
-            "SET LOCAL lock_timeout = '{ROW_LOCK_TIMEOUT}'; SET LOCAL enable_seqscan = off;
+            "SET LOCAL lock_timeout = '{ROW_LOCK_TIMEOUT}'; SET LOCAL enable_seqscan = off; SET CONSTRAINTS ALL IMMEDIATE;
              COPY ({statement}) TO STDOUT (FORMAT binary)"
         );
         let script = Script { sql, checks: 0, copies: vec![SliceId::new(segment, 0)] };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use chrono_tz::Tz;
 use datafusion::catalog::{MemorySchemaProvider, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, TableReference, internal_datafusion_err};
@@ -20,6 +21,7 @@ use object_store::ObjectStore;
 use super::memory::Budget;
 use crate::checked;
 use crate::dialect::LakeTypes;
+use crate::purpose::Purpose;
 use crate::time::{self, Rewriter};
 
 pub(super) const CATALOG: &str = "awsdatacatalog";
@@ -52,7 +54,7 @@ pub(super) fn new(store: Arc<dyn ObjectStore>, memory: usize) -> Result<SessionS
         .build_arc()?;
     runtime.register_object_store(store_url()?.as_ref(), store);
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(Times(Rewriter::for_query(Utc::now()))));
+    rules.insert(0, Arc::new(Times(Rewriter::new(Tz::UTC, Purpose::Query(Utc::now())))));
     rules.push(Arc::new(Overflow));
     let mut state = SessionStateBuilder::new_with_default_features()
         .with_config(config)

@@ -85,6 +85,29 @@ fn migrations_end_in_the_new_type() {
         migrate("CAST(ARRAY[cents * 0.01] AS array<int>)", "array<int>").unwrap_err().kind,
         Kind::Failed
     );
+    assert_eq!(migrate("cents / 100000000.0", "decimal(20,8)").unwrap(), "0.00000150");
+    assert_eq!(migrate("cents / 10.0 / 1000.00 * 2 + 1", "decimal(20,8)").unwrap(), "1.03000000");
+    assert_eq!(migrate("cents / 7.0", "decimal(20,4)").unwrap_err().kind, Kind::Failed);
+    assert_eq!(migrate("round(cents / 7.0, 4)", "decimal(20,4)").unwrap(), "21.4286");
+    assert_eq!(migrate("round(cents / 7.0, 2)", "string").unwrap(), "21.43");
+    assert_eq!(migrate("cents / 100.0", "double").unwrap(), "1.5");
+    assert_eq!(migrate("coalesce(cents / 100.0, 0)", "decimal(9,2)").unwrap(), "1.50");
+    assert_eq!(
+        migrate("CASE WHEN cents > 0 THEN cents / 100.0 ELSE 0.5 END", "decimal(9,2)").unwrap(),
+        "1.50"
+    );
+    assert_eq!(migrate("cents / 100", "int").unwrap(), "1");
+    assert_eq!(migrate("coalesce((cents * 0.0133)::bigint, 0)", "bigint").unwrap(), "2");
+    assert_eq!(migrate(r#"CAST('{a,"b,c",NULL}' AS array<string>)"#, "array<string>").unwrap(), "[a, b,c, ]");
+    assert_eq!(migrate("('{1,' || cents::text || '}')::int[]", "array<int>").unwrap(), "[1, 150]");
+    assert_eq!(migrate("CAST('{t,f}' AS array<boolean>)", "array<boolean>").unwrap(), "[true, false]");
+    assert_eq!(
+        migrate(r#"CAST('{"2024-01-01 10:00:00.5-03"}' AS array<timestamptz>)"#, "array<timestamptz>")
+            .unwrap(),
+        "[2024-01-01T13:00:00.500Z]"
+    );
+    assert_eq!(migrate("CAST(cents::text AS array<int>)", "array<int>").unwrap_err().kind, Kind::Failed);
+    assert_eq!(migrate("TRY_CAST(cents::text AS array<int>)", "array<int>").unwrap(), "NULL");
     assert_eq!(migrate("paid_at", "timestamptz").unwrap_err().kind, Kind::Usage);
     assert_eq!(migrate("now()", "timestamptz").unwrap_err().kind, Kind::Usage);
 }

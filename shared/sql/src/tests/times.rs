@@ -1,5 +1,6 @@
 use super::*;
 use crate::compile::Compiled;
+use crate::purpose::Purpose;
 
 fn value(expr: &str, zone: Tz) -> String {
     let (columns, batch) = table(&[
@@ -9,7 +10,8 @@ fn value(expr: &str, zone: Tz) -> String {
         ("last", "timestamp", &["9999-12-31T23:59:59.999", "NULL"]),
         ("first", "date", &["0001-01-01", "NULL"]),
     ]);
-    let compiled = Compiled::new(&format!("CAST(({expr}) AS TEXT)"), &columns, zone, Some(now()));
+    let compiled =
+        Compiled::new(&format!("CAST(({expr}) AS TEXT)"), &columns, zone, Purpose::Condition(now()));
     match compiled.and_then(|compiled| compiled.evaluate(&batch)) {
         Ok(values) => texts(&values).remove(0),
         Err(error) => format!("{error:?}"),

@@ -7,13 +7,15 @@ use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, pla
 use datafusion::functions::math::expr_fn::round;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit, try_cast};
-use datapump_model::{ColumnType, Timestamp};
+use datapump_model::ColumnType;
 
 use super::calendar::{Part, Period};
 use super::function::Operation;
 use super::zone::Zone;
 use super::{DAY, SECOND, text};
-use crate::rounding::{Halves, whole};
+use crate::array_text;
+use crate::purpose::Purpose;
+use crate::rounding::{long_division, whole};
 
 /// Values that meet are brought to the last of their kinds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,21 +47,14 @@ impl Moment {
 #[derive(Debug, Clone)]
 pub(crate) struct Rewriter {
     zone: Zone,
-    now: Option<Timestamp>,
-    /// None where casts cut fractions off, as they did for the values that lakes already hold.
-    halves: Option<Halves>,
+    purpose: Purpose,
     /// Whether another zone could have given another result.
     pub used_zone: bool,
 }
 
 impl Rewriter {
-    /// With `now` it is for a condition. Without, the values are kept, and the clock is refused.
-    pub fn new(zone: Tz, now: Option<Timestamp>) -> Self {
-        Self { zone: zone.into(), now, halves: now.map(|_| Halves::ToEven), used_zone: false }
-    }
-
-    pub fn for_query(now: Timestamp) -> Self {
-        Self { halves: Some(Halves::AwayFromZero), ..Self::new(Tz::UTC, Some(now)) }
+    pub fn new(zone: Tz, purpose: Purpose) -> Self {
+        Self { zone: zone.into(), purpose, used_zone: false }
     }
 
     pub fn rewrite(&mut self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -135,9 +130,13 @@ impl Pass<'_> {
 
     /// A cast that the user wrote.
     fn cast(&mut self, mut expr: Expr, to: &DataType, or_null: bool) -> Result<Expr> {
-        if let Some(halves) = self.settings.halves.filter(|_| to.is_integer()) {
-            let from = expr.get_type(self.schema)?;
+        let (from, purpose) = (expr.get_type(self.schema)?, self.settings.purpose);
+        if let Some(halves) = purpose.halves().filter(|_| to.is_integer()) {
             expr = whole(expr, &from, halves, or_null);
+        } else if from.is_string() && to.is_nested() && purpose != Purpose::Partition {
+            expr = array_text::split(expr, or_null);
+        } else if matches!(from, DataType::Decimal256(..)) && to.is_floating() {
+            expr = cast(expr, DataType::Utf8);
         }
         self.convert(expr, to, or_null)
     }
@@ -208,6 +207,9 @@ impl Pass<'_> {
             || matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         {
             self.unify([&mut left, &mut right])?;
+        }
+        if op == Operator::Divide && self.settings.purpose == Purpose::Migration {
+            return long_division(left, right, self.schema);
         }
         Ok(binary_expr(left, op, right))
     }
@@ -294,7 +296,7 @@ impl Pass<'_> {
     }
 
     fn clock(&mut self, name: &str) -> Result<Expr> {
-        let Some(now) = self.settings.now else {
+        let Some(now) = self.settings.purpose.now() else {
             return plan_err!(
                 "{name} depends on the clock, so a row's value would change from run to run. \
                  Use the row's own dates"

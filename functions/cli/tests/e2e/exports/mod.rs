@@ -1,6 +1,7 @@
 //! Snapshot exports, written by pyarrow from a real database.
 
 mod bad_input;
+mod changes;
 mod inspecting;
 mod order;
 mod sizes;
