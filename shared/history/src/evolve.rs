@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono_tz::Tz;
 use datapump_model::config::TableConfig;
 use datapump_model::names::DistinctNames;
-use datapump_model::{Column, ColumnId, History, IdSet, Result, Shape};
+use datapump_model::{Column, ColumnId, Error, History, IdSet, Result, Shape};
 use datapump_sql::Conversion;
 
 use crate::migration::{Migration, Step, Way};
@@ -26,6 +26,8 @@ pub(crate) struct Evolution {
     pub only_past: bool,
     /// Columns whose old values are taken to mean what tonight's do, on less than proof.
     pub doubtful: IdSet,
+    /// Columns that are taken for old ones by their number alone.
+    pub renamed: IdSet,
 }
 
 /// Whether every row of this history would have to find its directory anew.
@@ -56,15 +58,17 @@ pub(crate) fn evolve(
         steps.extend(step.map(|step| (column.id, step)));
     }
 
-    let (mut altered, mut doubtful) = (IdSet::default(), IdSet::default());
+    let [mut altered, mut doubtful, mut renamed] = [(); 3].map(|()| IdSet::default());
     for (before, column) in shape.columns.iter().filter_map(|column| Some((old.column(column.id)?, column))) {
         if (&before.name, &before.data_type) != (&column.name, &column.data_type) {
             altered.insert(column.id);
         }
         // A key that only widens is the commonest change, and a new unit is unheard of in one.
-        let is_changed = is_retyped(before, column) || before.source_name != column.source_name;
-        if is_changed && !key.contains(&column.id) {
+        if is_retyped(before, column) && !key.contains(&column.id) {
             doubtful.insert(column.id);
+        }
+        if before.source_name != column.source_name && !key.contains(&column.id) {
+            renamed.insert(column.id);
         }
     }
 
@@ -73,6 +77,16 @@ pub(crate) fn evolve(
     let can_wait = |id: &ColumnId, step: &Step| step.way == Way::Fill && !key.contains(id);
     let only_past =
         altered.is_empty() && old.layout == shape.layout && steps.iter().all(|(id, step)| can_wait(id, step));
+    for (id, fill) in steps.iter().filter(|(id, step)| can_wait(id, step)) {
+        let is_retyped =
+            old.column(*id).zip(shape.column(*id)).is_some_and(|(old, new)| is_retyped(old, new));
+        let changes = |input: &ColumnId| {
+            altered.contains(*input) || steps.get(input).is_some_and(|step| !can_wait(input, step))
+        };
+        if is_retyped || fill.inputs.iter().any(changes) {
+            return Err(untimely_fill(&fill.expr, is_retyped).within(settings.place("migrate")));
+        }
+    }
     steps.retain(|id, step| !can_wait(id, step) || (only_past && old.column(*id).is_some()));
     for column in &mut shape.columns {
         let Some(step) = steps.get(&column.id) else { continue };
@@ -88,7 +102,20 @@ pub(crate) fn evolve(
     let relayout = old.layout != shape.layout || inputs.any(|id| steps.contains_key(id) || retyped(*id));
     let filled = steps.keys().copied().collect();
     let migration = Migration { from: old.columns.clone(), steps, time_zone };
-    Ok(Evolution { shape, migration, altered, filled, relayout, only_past, doubtful })
+    Ok(Evolution { shape, migration, altered, filled, relayout, only_past, doubtful, renamed })
+}
+
+fn untimely_fill(expr: &str, is_retyped: bool) -> Error {
+    Error::failed(match is_retyped {
+        true => format!(
+            "{expr} does not read its column, so it would only fill NULLs. To replace every old value, write \
+             coalesce({expr}, the column). To fill NULLs, add it after this run"
+        ),
+        false => format!(
+            "{expr} fills its column in a later run, but reads one that this run changes. Remove it for \
+             this run, and then write it for the columns as they have become"
+        ),
+    })
 }
 
 /// Today's columns, then those that only history has, renamed if today's have taken their names.
@@ -157,7 +184,7 @@ impl<'a> Lineage<'a> {
             _ => Way::Fill,
         };
         Conversion::new(expr, from, &column.data_type, time_zone).map_err(|error| error.within(place))?;
-        Ok(Some(Step { expr: expr.clone(), way }))
+        Ok(Some(Step { expr: expr.clone(), way, inputs }))
     }
 }
 

@@ -4,6 +4,7 @@
 //! last wave of [`Op`]s and gives the next wave, until there is none. Workers run the ops.
 
 mod agreement;
+mod blank;
 mod compare;
 mod erase;
 mod evolve;

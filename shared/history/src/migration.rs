@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::compute::is_null;
 use arrow::compute::kernels::zip::zip;
+use arrow::compute::{and, is_not_null, is_null};
 use chrono_tz::Tz;
 use datapump_model::names::quote;
 use datapump_model::{Column, ColumnId, ColumnType, Result, arrow_schema};
 use datapump_sql::{Conversion, convert_exactly};
 use serde::{Deserialize, Serialize};
+
+use crate::blank::blanks;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Migration {
@@ -23,6 +25,8 @@ pub(crate) struct Migration {
 pub(crate) struct Step {
     pub expr: String,
     pub way: Way,
+    /// The old columns that it reads.
+    pub inputs: Vec<ColumnId>,
 }
 
 /// What becomes of the values that the column has.
@@ -30,7 +34,7 @@ pub(crate) struct Step {
 pub(crate) enum Way {
     /// The expression's take their place.
     Convert,
-    /// They stay where the expression gives NULL.
+    /// They stay, but for the zeros and empty texts that stood in before it was filled.
     TakeOver,
     /// They stay.
     Fill,
@@ -51,7 +55,7 @@ pub(crate) struct Migrator<'a> {
 impl Migration {
     pub fn compile<'a>(&self, to: &'a [Column]) -> Result<Migrator<'a>> {
         let source = |column: &Column| -> Result<Source> {
-            let compile = |Step { expr, way }: &Step| -> Result<_> {
+            let compile = |Step { expr, way, .. }: &Step| -> Result<_> {
                 Ok((Conversion::new(expr, &self.from, &column.data_type, self.time_zone)?, *way))
             };
             let own = self.from.iter().position(|old| old.id == column.id);
@@ -67,13 +71,15 @@ impl Source {
             Some(index) => convert_exactly(batch.column(index), to),
             None => Ok(new_null_array(&to.arrow(), batch.num_rows())),
         };
-        let (first, second) = match &self.expression {
-            None => return own(),
-            Some((expression, Way::Convert)) => return expression.evaluate(batch),
-            Some((expression, Way::TakeOver)) => (expression.evaluate(batch)?, own()?),
-            Some((expression, Way::Fill)) => (own()?, expression.evaluate(batch)?),
-        };
-        Ok(zip(&is_null(&first)?, &second, &first)?)
+        let Some((expression, way)) = &self.expression else { return own() };
+        let given = expression.evaluate(batch)?;
+        if *way == Way::Convert {
+            return Ok(given);
+        }
+        let own = own()?;
+        let gives_way =
+            if *way == Way::Fill { is_null(&own)? } else { and(&blanks(&own)?, &is_not_null(&given)?)? };
+        Ok(zip(&gives_way, &given, &own)?)
     }
 }
 

@@ -23,6 +23,10 @@ pub struct Rules<'a> {
     pub key: &'a [ColumnId],
     /// A constraint proves it unique and not NULL.
     pub key_is_proven: bool,
+    /// The server has not restarted since the last export. One restored from a backup gives column numbers out again.
+    pub has_stayed_up: bool,
+    /// It comes from a snapshot export, whose types are told by a later catalog.
+    pub is_exported: bool,
     pub time: Timestamp,
     pub time_zone: Tz,
 }
@@ -113,7 +117,7 @@ impl Night {
         let key_is_primary = !key.is_empty() && settings.key.is_empty();
         let history =
             History { shape: evolution.shape.clone(), key, key_is_primary, rules: digest, as_of: time };
-        let doubt = Doubt::new(&history, &evolution.doubtful, settings);
+        let doubt = Doubt::new(&evolution, !history.key.is_empty(), rules);
         let (files, migrating) = migrate(files, old_shape.unwrap_or(current), evolution, rules);
         let (export, stage) = (export.to_owned(), Stage::Migrating(migrating));
         Ok(Self {
@@ -198,7 +202,7 @@ impl Waves for Night {
                 rewriting.advance(outcomes, capacity)?
             }
             Stage::CheckingKey(comparison) => comparison.advance(outcomes, capacity)?,
-            Stage::CheckingValues(agreement) => agreement.comparison.advance(outcomes, capacity)?,
+            Stage::CheckingValues(agreement) => agreement.advance(outcomes, capacity)?,
             Stage::Comparing(settlement) => settlement.comparison.advance(outcomes, capacity)?,
             Stage::Done => return Ok(None),
         };
@@ -215,8 +219,7 @@ impl Waves for Night {
                     Agreement::new(self.doubt.clone(), &self.history, &self.files, &self.exported);
                 Stage::CheckingValues(Box::new(agreement))
             }
-            Stage::CheckingValues(agreement) => {
-                agreement.check(&self.history)?;
+            Stage::CheckingValues(_) => {
                 let exported = std::mem::take(&mut self.exported);
                 Stage::Comparing(Box::new(Settlement::new(
                     &self.history,

@@ -1,5 +1,7 @@
 //! `migrate`, and the check of converted values against PostgreSQL's.
 
+use datapump_testkit::{Database, Postgres, PostgresOptions};
+
 use crate::history_rows::{KEPT, ledgers};
 use crate::scene::{Scene, assert_has};
 use crate::steps::{by, each};
@@ -8,11 +10,19 @@ const HISTORY: &str = "keep_history = true\n";
 
 /// In each table row 1 is archived, and rows 2 to 4 are live. `v` is a hundred times the id.
 fn in_cents(tables: &[(&str, &str)]) -> Scene {
+    in_cents_on(Database::fresh(), tables)
+}
+
+fn in_cents_on(db: Database, tables: &[(&str, &str)]) -> Scene {
     let names: Vec<_> = tables.iter().map(|(name, _)| *name).collect();
-    let scene = Scene::new(&each(
-        &names,
-        "CREATE TABLE $ (id int PRIMARY KEY, v int); INSERT INTO $ SELECT n, n * 100 FROM generate_series(1, 4) n",
-    ));
+    let scene = Scene::with(
+        db,
+        None,
+        &each(
+            &names,
+            "CREATE TABLE $ (id int PRIMARY KEY, v int); INSERT INTO $ SELECT n, n * 100 FROM generate_series(1, 4) n",
+        ),
+    );
     scene.configure_tables(tables);
     scene.run();
     scene.night(&each(&names, "DELETE FROM $ WHERE id = 1"));
@@ -128,7 +138,7 @@ fn a_change_that_leaves_old_values_unlike_postgres_own_is_refused() {
     scene.db.execute("ALTER TABLE key ALTER id TYPE text USING 'k' || id; ALTER TABLE busy ALTER v TYPE bigint USING v + 1");
     configure(["", "", "migrate = { v = 'v / 10.0' }", "migrate = { id = 'id::text' }", ""]);
     let (unasked, asked) =
-        (&["3 of the 3 rows", "with migrate"][..], &["3 of the 3 rows", "Correct migrate"][..]);
+        (&["3 of the 3 rows", "with migrate"][..], &["3 of the 3 rows", "If migrate is wrong"][..]);
     scene.run_refusing(&[
         ("unit", unasked),
         ("keyless", unasked),
@@ -155,15 +165,18 @@ fn a_change_that_leaves_old_values_unlike_postgres_own_is_refused() {
 
 #[test]
 fn a_column_that_only_seems_renamed_does_not_get_the_old_values() {
-    let scene = in_cents(&[("t", HISTORY)]);
+    let db = Postgres::start(PostgresOptions::default()).database();
+    let scene = in_cents_on(db, &[("t", HISTORY)]);
+    scene.night("ALTER TABLE t RENAME v TO w; UPDATE t SET w = w + 1");
     // A server that was restored from a backup gives a new column the number of one that it never had.
-    scene.db.execute("ALTER TABLE t RENAME v TO age; UPDATE t SET age = id");
+    scene.db.execute("ALTER TABLE t RENAME w TO age; UPDATE t SET age = id");
+    scene.db.server().restart();
     scene.run_refusing(&[("t", &["\"age\"", "exclude_columns for one run"])]);
     for settings in ["exclude_columns = ['age']", ""] {
         scene.configure_table("t", &format!("{HISTORY}{settings}"));
         scene.run();
     }
-    assert_eq!(scene.history("t", "v, age"), "100|- 200|2 300|3 400|4");
+    assert_eq!(scene.history("t", "w, age"), "100|- 201|2 301|3 401|4");
 }
 
 #[test]
@@ -184,8 +197,8 @@ fn a_fill_reaches_only_the_nulls_of_rows_that_postgres_no_longer_has() {
 #[test]
 fn a_conversion_reaches_rows_from_before_its_column_and_keeps_what_a_swapped_in_one_has() {
     let scene = in_cents(&[("late", HISTORY), ("swap", HISTORY)]);
-    scene.night("ALTER TABLE late ADD b int; ALTER TABLE swap ADD v2 numeric(12,2); INSERT INTO swap VALUES (5, NULL, 25)");
-    scene.night("DELETE FROM swap WHERE id = 5; UPDATE swap SET v2 = v / 100.0");
+    scene.night("ALTER TABLE late ADD b int; ALTER TABLE swap ADD v2 numeric(12,2); INSERT INTO swap VALUES (5, NULL, 25), (6, 0, 26), (7, 2700, 0)");
+    scene.night("DELETE FROM swap WHERE id > 4; UPDATE swap SET v2 = v / 100.0");
     let settings =
         ["b = 'coalesce(b, v)'", "v = 'v / 100.0'"].map(|it| format!("{HISTORY}migrate = {{ {it} }}"));
     scene.configure_tables(&[("late", &settings[0]), ("swap", &settings[1])]);
@@ -194,6 +207,42 @@ fn a_conversion_reaches_rows_from_before_its_column_and_keeps_what_a_swapped_in_
     );
     assert_eq!(
         [scene.history("late", "b"), scene.history("swap", "v")],
-        ["100 200 300 400", "1.00 2.00 3.00 4.00 25.00"]
+        ["100 200 300 400", "1.00 2.00 3.00 4.00 25.00 26.00 27.00"]
     );
+}
+
+#[test]
+fn only_rows_that_can_tell_are_counted() {
+    let appended = format!("{HISTORY}append_only = true\n");
+    let (dividing, swapping) =
+        (format!("{HISTORY}migrate = {{ v = 'v / 100.0' }}"), format!("{HISTORY}migrate = {{ id = 'id' }}"));
+    let scene =
+        in_cents(&[("sparse", HISTORY), ("queue", &appended), ("spelled", HISTORY), ("swap", HISTORY)]);
+    scene.night("INSERT INTO sparse SELECT n, nullif(n % 2, 1) FROM generate_series(5, 30) n");
+    scene.configure_tables(&[
+        ("sparse", HISTORY),
+        ("queue", &appended),
+        ("spelled", &dividing),
+        ("swap", &swapping),
+    ]);
+    scene.db.execute(
+        "ALTER TABLE sparse ALTER v TYPE numeric(12,2) USING v / 100.0; ALTER TABLE spelled ALTER v TYPE numeric USING v / 100.0;
+         UPDATE queue SET id = id + 10; ALTER TABLE queue ALTER v TYPE bigint;
+         UPDATE swap SET id = id + 10, v = -v WHERE id > 2; ALTER TABLE swap ADD wide bigint; UPDATE swap SET wide = id;
+         ALTER TABLE swap DROP id; ALTER TABLE swap RENAME wide TO id; ALTER TABLE swap ADD PRIMARY KEY (id)",
+    );
+    scene.run_refusing(&[("sparse", &["3 of the 3 rows"])]);
+}
+
+#[test]
+fn a_fill_is_refused_beside_a_change_that_would_alter_its_meaning() {
+    let scene = in_cents(&[("input", HISTORY), ("own", HISTORY)]);
+    let settings =
+        ["v = 'v / 100.0', cents = 'v'", "v = 'id'"].map(|it| format!("{HISTORY}migrate = {{ {it} }}"));
+    scene.configure_tables(&[("input", &settings[0]), ("own", &settings[1])]);
+    scene.db.execute(
+        "ALTER TABLE input ADD cents int; UPDATE input SET cents = v; ALTER TABLE input ALTER v TYPE numeric(12,2) USING v / 100.0;
+         ALTER TABLE own ALTER v TYPE bigint USING id",
+    );
+    scene.run_refusing(&[("input", &["reads one that this run changes"]), ("own", &["coalesce(id, "])]);
 }

@@ -197,3 +197,11 @@ fn a_copy_of_a_database_does_not_bring_its_excluded_data() {
         assert_eq!(failed, [format!("{copy}.secrets"), format!("{copy}.t")]);
     }
 }
+
+#[test]
+fn an_excluded_staging_table_may_take_a_copied_tables_place() {
+    let scene = Scene::new("CREATE TABLE t (id int); CREATE TABLE staging AS SELECT 1 AS id");
+    scene.configure(&format!("exclude = [{:?}]", scene.name("staging")));
+    scene.run();
+    assert_eq!(scene.night("DROP TABLE t; ALTER TABLE staging RENAME TO t").count("t", "rows"), 1);
+}

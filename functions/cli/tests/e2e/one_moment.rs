@@ -99,7 +99,7 @@ fn stopped_in_mid_table(scene: &Scene) -> (Running, Session) {
 #[test]
 fn ddl_in_mid_scan_is_not_seen_or_fails_the_table_and_never_mixes_two_moments() {
     let scene = Scene::new(&long_table());
-    scene.configure_table("t", "keep_history = true\nkey = ['id']");
+    scene.configure_table("t", "keep_history = true\nkey = ['id']\naccept_differences = ['a']");
     scene.run();
     for (ddl, is_harmless) in [
         ("ALTER TABLE t ADD c int DEFAULT 3; UPDATE t SET b = 9", true),

@@ -68,7 +68,7 @@ impl Nights {
         self.scene.configure(&format!(
             "exclude = ['*.low']\n{}",
             self.scene.sections(&[
-                ("ordered", &format!("{in_order}keep_history = true")),
+                ("ordered", &format!("{in_order}keep_history = true\naccept_differences = ['n']")),
                 ("scattered", &by("p", "id % 3")),
                 ("sorted", &format!("{in_order}sort_by = ['n DESC']\nreplace_direct_copy = true")),
                 ("tree", &format!("{in_order}replace_direct_copy = true")),

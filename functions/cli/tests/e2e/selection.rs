@@ -67,7 +67,7 @@ fn an_excluded_column_is_never_read_whatever_is_renamed() {
     scene.assert_holds("catalog", "cards", "SELECT id FROM cards");
 
     scene.db.execute("ALTER TABLE cards RENAME number TO digits");
-    scene.run_refusing(&[("cards", &["exclude_columns", "no column \"number\""])]);
+    scene.run_refusing(&[("cards", &["exclude_columns", "now called \"digits\""])]);
     scene.db.execute("ALTER TABLE cards RENAME digits TO number; ALTER TABLE cards RENAME TO wallet");
     scene.run_refusing(&[("cards", &["has no table"]), ("wallet", &["renamed", "exclude_columns"])]);
 

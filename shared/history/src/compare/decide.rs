@@ -33,6 +33,8 @@ pub(crate) enum Rule {
     Night {
         update_changed_rows: bool,
     },
+    /// Only counts the live rows that the export has with the same values, and with others.
+    Agreement,
     Restore,
     /// Only proves that no key occurs twice.
     Unique,
@@ -83,6 +85,7 @@ impl Rule {
     pub fn is_reference(self, role: Role) -> bool {
         match self {
             Self::Night { .. } => matches!(role, Role::Live | Role::Archived),
+            Self::Agreement => role == Role::Live,
             Self::Restore => role == Role::Replacer,
             Self::Unique | Self::Erase => false,
         }
@@ -93,7 +96,7 @@ impl Rule {
         match self {
             Self::Night { .. } => matches!(role, Role::Standing | Role::Archived),
             Self::Restore | Self::Erase => matches!(role, Role::Live | Role::Archived),
-            Self::Unique => false,
+            Self::Unique | Self::Agreement => false,
         }
     }
 
@@ -120,6 +123,7 @@ impl Rule {
             Self::Unique => {}
             Self::Night { update_changed_rows } if has_key => night_by_key(group, update_changed_rows, out),
             Self::Night { .. } => night_by_values(group, out),
+            Self::Agreement => agreement(group, out),
             Self::Restore => restore(group, out),
             Self::Erase => erase(has_key, group, out),
         }
@@ -176,6 +180,17 @@ fn night_by_values(group: &[Entry<'_>], out: &mut Vec<Verdict>) {
             None => {}
         }
     }
+}
+
+/// Pairs live rows with new ones. A row that is not selected has only blank values, and so proves nothing.
+fn agreement(group: &[Entry<'_>], out: &mut Vec<Verdict>) {
+    let is_new = |entry: &Entry<'_>| entry.role == Role::New;
+    let mut new = Unpaired::among(group, is_new);
+    let live = group.iter().enumerate().filter(|(_, entry)| entry.is_old());
+    out.extend(live.filter_map(|(position, old)| match new.take_equal(old) {
+        Some(_) => Some(verdict(position, if old.selected { Mark::Renewed } else { Mark::Skipped })),
+        None => group.first().is_some_and(is_new).then(|| verdict(position, Mark::Replaced)),
+    }));
 }
 
 /// Saved rows come back only if history still holds exactly the rows that replaced them.

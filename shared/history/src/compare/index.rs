@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use super::entry::{self, Entries, Place, bucket_key};
-use super::{Input, Role, Rule, Terms};
+use super::{Input, Role, Rule, Terms, doubted};
 use crate::op::out_of_step;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -232,12 +232,16 @@ impl<'a> EntryMaker<'a> {
     }
 
     fn entries(&self, batch: &RecordBatch, numbers: &mut impl Iterator<Item = u64>) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
+        let doubted = (self.terms.rule == Rule::Agreement)
+            .then(|| doubted::view(batch, &self.columns, &self.terms.doubtful))
+            .transpose()?;
+        let (batch, rows) = (doubted.as_ref().map_or(batch, |(batch, _)| batch), batch.num_rows());
         let hashes: Vec<_> =
             self.values.iter().map(|set| set.hashes(batch, xxh3_128)).collect::<Result<_>>()?;
         let answers = self.conditions.as_ref().map(|all| all.iter().map(|one| one.answers(batch)).collect());
         let answers: Option<Vec<BooleanArray>> =
             answers.map_or(Ok(None), |answers: Result<_>| answers.map(Some))?;
+        let answers = answers.or_else(|| Some(vec![doubted.as_ref()?.1.clone()]));
         let mut places = Vec::with_capacity(rows * Place::BYTES as usize);
         let erases = self.terms.rule == Rule::Erase;
         let key_columns = self.identity.arrays(batch);
@@ -294,7 +298,7 @@ impl<'a> EntryMaker<'a> {
 fn null_key(rule: Rule, column: &str) -> Error {
     let name = quote(column);
     Error::failed(match rule {
-        Rule::Night { .. } => format!(
+        Rule::Night { .. } | Rule::Agreement => format!(
             "key column {name} is NULL in some rows, so they cannot be told apart. Choose a key that every row has"
         ),
         Rule::Unique => format!(

@@ -30,7 +30,7 @@ pub(crate) enum Mark {
     BackArchived,
     /// A version of a row that is to be destroyed.
     Erased,
-    /// A saved row that cannot come back, since its key changed again.
+    /// A saved row that cannot come back, since its key changed again. Or a row that proves nothing.
     Skipped,
 }
 

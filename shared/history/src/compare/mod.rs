@@ -5,6 +5,7 @@
 //! buckets at a time on exact keys. Whole rows never move, so memory follows the bucket size.
 
 mod decide;
+mod doubted;
 mod entry;
 mod index;
 mod key_ranges;
@@ -59,6 +60,8 @@ pub(crate) struct Terms {
     /// Retired columns, whose values pass from an old row to its unchanged successor.
     carried: Vec<ColumnId>,
     selector: Option<Selector>,
+    /// The columns that an agreement is about.
+    doubtful: IdSet,
     /// The partitions that the selector may name.
     layout: Layout,
     buckets: u32,
@@ -119,6 +122,7 @@ impl Comparison {
             columns: columns.to_vec(),
             value_sets,
             selector,
+            doubtful: IdSet::default(),
             layout: Layout::default(),
             buckets: 1,
             window: 1,
@@ -135,6 +139,11 @@ impl Comparison {
 
     pub fn with_partitions(mut self, layout: Layout) -> Self {
         self.terms.layout = layout;
+        self
+    }
+
+    pub fn doubting(mut self, columns: IdSet) -> Self {
+        self.terms.doubtful = columns;
         self
     }
 

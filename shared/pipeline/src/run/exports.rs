@@ -115,8 +115,8 @@ fn passed_over<'a>(histories: &'a [Manifest], earlier: &'a [Export]) -> impl Ite
         };
         let table = &histories.iter().find(went_past)?.table;
         Some(format!(
-            "{table} did not take export {}, and cannot after a newer export or an erase. Its history lacks any \
-             rows that only that export has",
+            "{table} did not take export {}, and no longer can. If that export has rows of it that no other has, \
+             its history lacks them",
             export.id
         ))
     })

@@ -42,14 +42,18 @@ pub(crate) enum Start {
 impl Start {
     /// The table stays as its manifest has it.
     pub fn as_it_is(manifest: &Manifest, status: Status) -> Self {
+        Self::Settled(Self::report_of(manifest, status))
+    }
+
+    fn report_of(manifest: &Manifest, status: Status) -> Box<TableReport> {
         let totals = manifest.total(&Area::Catalog);
-        Self::Settled(Box::new(TableReport {
+        Box::new(TableReport {
             status,
             snapshot_time: manifest.last_export().map(|export| export.time),
             rows: totals.rows,
             partitions_unchanged: totals.partitions,
             ..TableReport::new(&manifest.table)
-        }))
+        })
     }
 }
 
@@ -78,7 +82,10 @@ impl Arrival<'_> {
         let taken = base.manifest.exports.iter().rfind(is_it);
         if taken.is_some_and(|taken| taken.settings == export.settings) && drift.lost.is_empty() && !self.full
         {
-            return Ok(Start::as_it_is(&base.manifest, Status::Unchanged));
+            let mut report = Start::report_of(&base.manifest, Status::Unchanged);
+            let history = base.manifest.history.iter().filter(|_| settings.keep_history);
+            report.notes.extend(history.flat_map(|history| notes::of_history(history, settings, &source)));
+            return Ok(Start::Settled(report));
         }
 
         self.check_replay(&base.manifest, &source)?;
@@ -90,8 +97,19 @@ impl Arrival<'_> {
         if settings.keep_history {
             let (current, sort, key) = (&plan.shape, &plan.sort[..], &plan.key[..]);
             let (time, time_zone) = (self.time, self.time_zone);
-            let rules =
-                Rules { settings, current, sort, key, key_is_proven: plan.key_is_proven, time, time_zone };
+            let has_stayed_up =
+                self.horizon.zip(old.horizon.as_ref()).is_some_and(|(now, last)| now.server == last.server);
+            let rules = Rules {
+                settings,
+                current,
+                sort,
+                key,
+                key_is_proven: plan.key_is_proven,
+                has_stayed_up,
+                is_exported: source.is_exported(),
+                time,
+                time_zone,
+            };
             let night =
                 Night::new(self.export, old.history.as_ref(), job.take_files(Area::is_history)?, &rules)?;
             job.report.notes.extend(notes::of_history(night.history(), settings, &source));

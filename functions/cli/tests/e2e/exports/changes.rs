@@ -35,7 +35,7 @@ fn an_export_in_the_old_unit_is_not_taken_for_one_in_the_new() {
     scene.export_on(3, "c", json!({}));
     let migrating = format!("{HISTORY}migrate = {{ n = 'n / 100' }}\n");
     scene.configure_connected(&scene.section("t", &migrating));
-    scene.run_refusing(&[("t", &["missed export b", "PostgreSQL's values"])]);
+    scene.run_refusing(&[("t", &["missed export b", "earlier type in `types`"])]);
     scene.configure_connected(&scene.section("t", &format!("{migrating}types = {{ n = 'decimal(8,0)' }}")));
     scene.datapump(&["run", "--export", "b"]).ok();
     scene.configure_connected(&scene.section("t", &migrating));

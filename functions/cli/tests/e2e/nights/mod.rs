@@ -67,8 +67,8 @@ struct Seen {
 struct Play {
     story: Story,
     model: Model,
-    /// The last export, if running it again must change nothing.
-    repeatable: Option<(String, model::Settings)>,
+    /// The last export and its settings, if running it again must change nothing.
+    repeatable: Option<(String, String)>,
 }
 
 impl Play {
@@ -92,7 +92,7 @@ impl Play {
                 model.restore(&report.export, &export);
                 seen.restores += 1;
             }
-            (2, _, Some((id, settings))) if settings == story.settings => {
+            (2, _, Some((id, settings))) if settings == story.toml() => {
                 assert!(world.run(export(&id, false)).succeeded());
                 seen.reruns += 1;
             }
@@ -104,7 +104,7 @@ impl Play {
                 let table = &report.tables[0];
                 assert_eq!(table.rows_replaced as usize, model.overrides.get(&id).map_or(0, Vec::len));
                 if taken {
-                    *repeatable = Some((id, story.settings));
+                    *repeatable = Some((id, story.toml()));
                 } else {
                     story.mend();
                 }

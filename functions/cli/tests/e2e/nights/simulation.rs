@@ -206,6 +206,7 @@ fn simulate(seed: u64, counts: &Arc<Counts>) -> Vec<String> {
 /// Whatever happened, one undisturbed run leaves the right lake, and a second changes nothing.
 fn settle(story: &mut Story, world: &mut InMemoryWorld, referee: &Arc<Mutex<Referee>>) {
     let mut published = Vec::new();
+    story.tests_values = false;
     for id in ["last", "again"] {
         let (request, intent) = next_export(story, &referee.lock().unwrap(), id.to_owned());
         world.follow(story);
