@@ -19,7 +19,9 @@ pub fn block_on<T: Send + 'static>(
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(runtime.spawn(work));
-    runtime.shutdown_background();
+    // Shutting down would either wait for blocked threads or detach them as they end, and that can crash
+    // in glibc's `pthread_detach` (its bug 19951). The threads end with the process.
+    std::mem::forget(runtime);
     outcome.map_err(Error::failed)?
 }
 
