@@ -320,3 +320,15 @@ fn rows_that_refer_to_each_other_go_unless_one_that_stays_needs_them() {
         );
     }
 }
+
+#[test]
+fn a_row_that_is_referred_to_in_another_case_stays() {
+    let scene = Scene::new(
+        "CREATE EXTENSION citext; CREATE TABLE t (id citext PRIMARY KEY, parent citext REFERENCES t);
+         INSERT INTO t VALUES ('a', NULL), ('b', 'A'), ('c', NULL)",
+    );
+    scene.configure_table("t", "keep_history = true");
+    scene.run();
+    purge(&scene, "t", "id <> 'b'", &["--execute"]).exits(1).says(&["refer to them"]);
+    assert_eq!(scene.db.value("SELECT string_agg(id, ' ' ORDER BY id) FROM t"), "a b");
+}

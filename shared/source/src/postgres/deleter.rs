@@ -88,8 +88,9 @@ const UNREFERRED: &str = "
     SELECT string_agg(format(
         ' AND NOT EXISTS (SELECT FROM %s r WHERE %s AND (r.tableoid, r.ctid) <> (t.tableoid, t.ctid))',
         conrelid::regclass,
-        (SELECT string_agg(format('r.%I = t.%I', a.attname, b.attname), ' AND ')
-            FROM unnest(conkey, confkey) k(own, other)
+        (SELECT string_agg(format('t.%I OPERATOR(%s.%s) r.%I', b.attname, oprnamespace::regnamespace, oprname, a.attname), ' AND ')
+            FROM unnest(conkey, confkey, conpfeqop) k(own, other, equality)
+            JOIN pg_operator o ON o.oid = equality
             JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, own)
             JOIN pg_attribute b ON (b.attrelid, b.attnum) = (confrelid, other))), '')
     FROM pg_constraint

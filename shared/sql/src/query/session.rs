@@ -13,7 +13,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
@@ -122,11 +122,14 @@ fn rewrite_expressions(
     mut rewrite: impl FnMut(Expr, &DFSchema) -> Result<Transformed<Expr>>,
 ) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|plan| {
+        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
         // The types of VALUES are fixed already.
         if matches!(plan, LogicalPlan::Values(_)) {
-            return Ok(Transformed::no(plan));
+            return plan.map_expressions(|expr| {
+                let fixed = expr.get_type(&schema)?;
+                rewrite(expr, &schema)?.map_data(|expr| expr.cast_to(&fixed, &schema))
+            });
         }
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
         let mut keeping_name = |expr: Expr| {
             let name = names.save(&expr);
             Ok(rewrite(expr, &schema)?.update_data(|expr| name.restore(expr)))

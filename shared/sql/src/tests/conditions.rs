@@ -47,6 +47,7 @@ fn wrong_conditions_say_what_is_wrong() {
         ("amuont > 1", "Did you mean \"Amount\"?"),
         ("\"amount\" > 1", "no column"),
         ("id", "not true or false"),
+        ("ARRAY[2.5]::int[] = ARRAY[3]", "Cast the elements"),
         ("random() < 0.5", "random()"),
         ("note > 9", "is a string in the lake"),
         ("yaer(paid) = 1", "year"),

@@ -140,6 +140,10 @@ async fn answers_are_right() {
     for (sql, expected) in [
         ("SELECT * FROM shop.sales WHERE ano IS NULL AND id = 1", "id,preço,paid,tags,ano,mes\n1,,,,,\n"),
         ("SELECT sum(\"PREÇO\") AS t FROM AwsDataCatalog.\"Shop\".SALES WHERE preço = 0.1", "t\n0.30\n"),
+        (
+            "SELECT * FROM (VALUES (CAST(1.5 AS int), TIMESTAMP '9999-01-01', 'a'), (2 + 2, NULL, NULL)) t(n, d, s)",
+            "n,d,s\n2,9999-01-01T00:00:00,a\n4,,\n",
+        ),
         ("SELECT DISTINCT tags FROM shop.sales WHERE tags[1] = 'b'", "tags\n\"[\"\"b\"\"]\"\n"),
         (
             "SELECT year(paid) y, count(*) n FROM shop.sales GROUP BY 1 ORDER BY 1 DESC",

@@ -135,6 +135,11 @@ impl Pass<'_> {
             expr = whole(expr, &from, halves, or_null);
         } else if from.is_string() && to.is_nested() && purpose != Purpose::Partition {
             expr = array_text::split(expr, or_null);
+        } else if let (DataType::List(from), DataType::List(to), Some(_)) = (&from, to, purpose.now())
+            && (from.data_type().is_decimal() || from.data_type().is_floating())
+            && to.data_type().is_integer()
+        {
+            return plan_err!("a cast of a whole array would cut its fractions off. Cast the elements");
         } else if matches!(from, DataType::Decimal256(..)) && to.is_floating() {
             expr = cast(expr, DataType::Utf8);
         }
