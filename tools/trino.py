@@ -3,6 +3,7 @@
 import contextlib
 import json
 import tempfile
+import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 from pathlib import Path
@@ -85,6 +86,18 @@ def _configure(folder: Path, port: int, glue: str, s3: str) -> None:
 
 
 def query(port: int, sql: str) -> list[list[Any]]:
+    """A server that has started takes some seconds more to find its own node and that node's catalogs."""
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            return _rows(port, sql)
+        except QueryError as error:
+            if not str(error).startswith("NO_NODES_AVAILABLE") or time.monotonic() > deadline:
+                raise
+        time.sleep(0.5)
+
+
+def _rows(port: int, sql: str) -> list[list[Any]]:
     headers = {"X-Trino-User": "test", "X-Trino-Catalog": "awsdatacatalog", "X-Trino-Time-Zone": "UTC"}
     rows: list[list[Any]] = []
     with contextlib.closing(HTTPConnection(HOST, port, timeout=120)) as connection:
