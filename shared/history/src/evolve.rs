@@ -18,8 +18,6 @@ pub(crate) struct Evolution {
     pub migration: Migration,
     /// Files that hold one of these columns must be written again.
     pub altered: IdSet,
-    /// Columns that get values from `migrate` even in files that lacked them.
-    pub filled: IdSet,
     /// Every row must find its directory anew.
     pub relayout: bool,
     /// Nothing changes but the NULLs of rows that PostgreSQL no longer has.
@@ -100,9 +98,8 @@ pub(crate) fn evolve(
     let mut inputs = shape.layout.columns.iter().flat_map(|partition| &partition.inputs);
     let retyped = |id| old.column(id).zip(shape.column(id)).is_some_and(|(a, b)| a.data_type != b.data_type);
     let relayout = old.layout != shape.layout || inputs.any(|id| steps.contains_key(id) || retyped(*id));
-    let filled = steps.keys().copied().collect();
     let migration = Migration { from: old.columns.clone(), steps, time_zone };
-    Ok(Evolution { shape, migration, altered, filled, relayout, only_past, doubtful, renamed })
+    Ok(Evolution { shape, migration, altered, relayout, only_past, doubtful, renamed })
 }
 
 fn untimely_fill(expr: &str, is_retyped: bool) -> Error {

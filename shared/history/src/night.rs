@@ -103,7 +103,7 @@ impl Night {
         let same_shape = before.is_some_and(|history| history.shape == evolution.shape);
         let files = files.into_iter().filter(|file| file.data.rows > 0 || same_shape).collect();
 
-        let migrated_key = key.iter().any(|id| evolution.filled.contains(*id));
+        let migrated_key = key.iter().any(|id| evolution.migration.steps.contains_key(id));
         let key_changed =
             before.is_some_and(|history| key_set != history.key.iter().copied().collect() || migrated_key);
         let policy = Policy {
@@ -169,7 +169,11 @@ fn migrate(
     evolution: Evolution,
     rules: &Rules<'_>,
 ) -> (Vec<DataFile>, Rewriting) {
-    let Evolution { shape, migration, altered, filled, relayout, only_past, .. } = evolution;
+    let Evolution { shape, migration, altered, relayout, only_past, .. } = evolution;
+    // Files that lacked these columns get them. A replacement is compared on the columns that it has, and must
+    // stay equal to the row that it stands for, so it gets only the key's.
+    let filled: IdSet = migration.steps.keys().copied().collect();
+    let filled_key = filled.intersection(&rules.key.iter().copied().collect());
     let sort = if relayout { rules.sort.to_vec() } else { Vec::new() };
     let mut rewriting = Rewriting::new(&shape, rules.key.first().copied()).migrating(migration, sort);
     let mut kept = Vec::new();
@@ -182,13 +186,7 @@ fn migrate(
             kept.push(file);
             continue;
         }
-        // A replacement is compared on the columns that it has, and must stay equal to the row that it stands for.
-        let is_replacement = matches!(file.area, Area::Replacements(_));
-        columns.add(&if is_replacement {
-            filled.intersection(&rules.key.iter().copied().collect())
-        } else {
-            filled.clone()
-        });
+        columns.add(if matches!(file.area, Area::Replacements(_)) { &filled_key } else { &filled });
         let to = Destination { archived: file.archived, ..Destination::new(file.area, columns) };
         rewriting.add(Pick::all(source), to, (!moves).then_some(&file.partition));
     }

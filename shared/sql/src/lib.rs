@@ -23,6 +23,7 @@ mod time;
 pub use compile::inputs_of;
 pub use convert::{Conversion, convert_exactly};
 pub use layout::{advice, layout, sort_keys};
+pub use number::sort_key as number_key;
 pub use partitioner::Partitioner;
 pub use predicate::Predicate;
 pub use print::{Format, print};

@@ -37,7 +37,7 @@ pub(crate) fn scaled(text: &str, scale: u8) -> Option<i128> {
 }
 
 /// Bytes that compare as PostgreSQL compares the numbers, with NaN above all.
-pub(crate) fn sort_key(text: &str) -> Option<Vec<u8>> {
+pub fn sort_key(text: &str) -> Option<Vec<u8>> {
     let rank = match text.trim().to_ascii_lowercase().as_str() {
         "-infinity" | "-inf" => 0,
         "infinity" | "inf" => 4,

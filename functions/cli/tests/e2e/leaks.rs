@@ -205,3 +205,13 @@ fn an_excluded_staging_table_may_take_a_copied_tables_place() {
     scene.run();
     assert_eq!(scene.night("DROP TABLE t; ALTER TABLE staging RENAME TO t").count("t", "rows"), 1);
 }
+
+#[test]
+fn a_table_with_excluded_columns_is_held_under_a_name_that_the_lake_already_has() {
+    let scene = Scene::new("CREATE TABLE t (id int, card text); CREATE TABLE former (a int)");
+    scene.configure_table("t", NO_CARD);
+    scene.run();
+    scene.db.execute("DROP TABLE former; ALTER TABLE t RENAME TO former; CREATE TABLE u (b int, card text)");
+    scene.configure_table("u", NO_CARD);
+    scene.run_refusing(&[("former", &["would not apply"])]);
+}

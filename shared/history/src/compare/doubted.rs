@@ -20,13 +20,13 @@ pub(super) fn view(
     {
         telling = or(&telling, &not(&blanks(values)?)?)?;
         if let Some(texts) = values.as_string_opt::<i32>().filter(|_| column.source_type == "numeric") {
-            *values =
-                Arc::new(texts.iter().map(|text| text.map(without_trailing_zeros)).collect::<StringArray>());
+            *values = Arc::new(texts.iter().map(|text| text.map(one_spelling)).collect::<StringArray>());
         }
     }
     Ok((RecordBatch::try_new(batch.schema(), arrays)?, telling))
 }
 
-fn without_trailing_zeros(number: &str) -> &str {
-    if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+fn one_spelling(number: &str) -> String {
+    datapump_sql::number_key(number)
+        .map_or_else(|| number.to_owned(), |key| key.into_iter().map(char::from).collect())
 }

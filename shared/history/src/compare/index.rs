@@ -153,9 +153,9 @@ fn keys(terms: &Terms, input: &Input, identity: &Encoder, batch: &RecordBatch) -
     if terms.has_key {
         let mut arrays = identity.arrays(batch);
         // To PostgreSQL, a citext key is the same in either case. Beyond ASCII that depends on the locale.
-        for (array, column) in arrays.iter_mut().zip(terms.select(&terms.identity)) {
-            let ignores_case = terms.rule == Rule::Erase && column.is_citext();
-            if let Some(texts) = array.as_string_opt::<i32>().filter(|_| ignores_case) {
+        let erased_by = if terms.rule == Rule::Erase { terms.select(&terms.identity) } else { Vec::new() };
+        for (array, _) in arrays.iter_mut().zip(erased_by).filter(|(_, column)| column.is_citext()) {
+            if let Some(texts) = array.as_string_opt::<i32>() {
                 let lower = texts.iter().map(|text| text.map(str::to_ascii_lowercase));
                 *array = Arc::new(lower.collect::<StringArray>());
             }

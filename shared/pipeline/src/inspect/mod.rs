@@ -160,7 +160,9 @@ impl Pump {
 
     async fn preview(&self, inspection: &mut Inspection, table: &SourceTable) -> Result<Preview> {
         let settings = self.config.table(&table.id);
-        let head = self.lake.head(&table.id).await.unwrap_or_default();
+        // Only a history can keep a key that its table has lost, and each manifest costs requests.
+        let head =
+            if settings.keep_history { self.lake.head(&table.id).await.unwrap_or_default() } else { None };
         let plan = TablePlan::new(table, &settings, inspection.time_zone, head.as_ref())?;
         let sample = if advice::wants_sample(table, &plan) {
             Sample::take(inspection.source.as_mut(), table, &plan.shape.columns, self.capacity.budget).await?

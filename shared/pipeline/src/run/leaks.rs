@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use datapump_model::config::{ClusterConfig, TableConfig, matches_any};
-use datapump_model::names::did_you_mean;
 use datapump_model::{Error, Kind, Manifest, Result, TableId};
 use datapump_source::{Catalog, Skip, SourceTable};
 
 use super::scope::{self, Fate, Fates};
 use super::watch::{Guards, Watch, Watched};
+use crate::table::require_column;
 use crate::{Pass, Pump, Scope};
 
 /// A table's columns, which are all that its partitions and copies are sure to have in common with it.
@@ -102,7 +102,6 @@ fn missed_by_exclude_columns(guards: &Guards<'_>, heads: &[Manifest]) -> HashMap
 
 /// A name that is misspelt, or that a new column has taken, no longer keeps the column out.
 fn check_exclusions(table: &SourceTable, settings: &TableConfig, head: Option<&Manifest>) -> Result<()> {
-    let names = || table.columns.iter().map(|column| &column.name);
     let copied = || table.columns.iter().filter(|column| !settings.exclude_columns.contains(&column.name));
     for was in &settings.exclude_columns {
         let origin = head.and_then(|head| head.excluded.get(was));
@@ -112,9 +111,7 @@ fn check_exclusions(table: &SourceTable, settings: &TableConfig, head: Option<&M
                 column.name
             )));
         }
-        if !names().any(|name| name == was) {
-            return Err(Error::failed(format!("there is no column {was:?}.{}", did_you_mean(was, names()))));
-        }
+        require_column(table, was)?;
     }
     Ok(())
 }

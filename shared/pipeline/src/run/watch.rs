@@ -146,7 +146,9 @@ impl Watch {
         let reached: HashSet<_> =
             covered.iter().map(|it| &it.table).filter(|id| named.contains_key(id)).collect();
         // An excluded table that takes a copied one's place was where its next rows were made ready.
-        loose.retain(|it| !in_lake.contains(&it.table) || guards.hides_columns(&it.guarded_as));
+        loose.retain(|it| {
+            !(in_lake.contains(&it.table) && matches_any(&guards.cluster.exclude, &it.guarded_as))
+        });
         loose.retain(|it| {
             !reached.contains(&it.table)
                 && !guards.settings.contains_key(&it.table)

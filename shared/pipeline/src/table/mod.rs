@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use erase::Erasure;
 pub use plan::TablePlan;
+pub(crate) use plan::require_column;
 pub(crate) use slices::{Grid, sample_slices};
 pub(crate) use start::{Arrival, Start};
 

@@ -122,12 +122,16 @@ fn check_names(table: &SourceTable, settings: &TableConfig) -> Result<()> {
         ("migrate", settings.migrate.keys().collect()),
         ("accept_differences", settings.accept_differences.iter().collect()),
     ];
-    let known = || table.columns.iter().map(|column: &SourceColumn| &column.name);
-    for (setting, names) in named {
-        if let Some(name) = names.into_iter().find(|name| !known().any(|known| known == *name)) {
-            let error = Error::failed(format!("there is no column {name:?}.{}", did_you_mean(name, known())));
-            return Err(error.within(settings.place(setting)));
-        }
+    named.into_iter().try_for_each(|(setting, names)| {
+        let checked = names.into_iter().try_for_each(|name| require_column(table, name));
+        checked.map_err(|error| error.within(settings.place(setting)))
+    })
+}
+
+pub(crate) fn require_column(table: &SourceTable, name: &str) -> Result<()> {
+    let known = || table.columns.iter().map(|column| &column.name);
+    match known().any(|known| known == name) {
+        true => Ok(()),
+        false => Err(Error::failed(format!("there is no column {name:?}.{}", did_you_mean(name, known())))),
     }
-    Ok(())
 }
